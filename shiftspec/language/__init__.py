@@ -1,0 +1,1 @@
+"""Text to a resolved, typed, frozen `Spec`."""

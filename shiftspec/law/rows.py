@@ -1,0 +1,204 @@
+"""Weighted rows, and the value of an expression in each."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from attrs import Factory, frozen
+from numpy.typing import NDArray
+
+from shiftspec.language.arithmetic import SCALAR
+from shiftspec.language.expr import BLANK, Const, Expr, Op, Variable, operands, walk
+
+Array: TypeAlias = NDArray[Any]
+UNKNOWN = -1  # the code of a finite outcome that was not recorded; a real one is NaN
+
+
+def expit(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(np.minimum(-x, 700))))
+
+
+def logit(p: Array) -> Array:
+    return np.asarray(np.log(p) - np.log1p(-p))
+
+
+def softmax(logits: Array) -> Array:
+    scaled = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(scaled / scaled.sum(axis=1, keepdims=True))
+
+
+def _rank(scores: Array, level: Array) -> Array:
+    """How many classes come before this one, ties going to the first."""
+    own = np.take_along_axis(scores, level.astype(np.intp)[:, None], axis=1)
+    earlier = np.arange(scores.shape[1]) < level[:, None]
+    return np.asarray(((scores > own) | ((scores == own) & earlier)).sum(axis=1))
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "log": np.log, "exp": np.exp, "sqrt": np.sqrt, "logit": logit, "expit": expit, "softmax": softmax,
+}
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power, "neg": np.negative,
+    "abs": np.abs, "min": lambda *parts: reduce(np.minimum, parts), "max": lambda *parts: reduce(np.maximum, parts),
+    "total": SCALAR["total"],
+}
+_LOGIC: dict[str, Callable[..., Any]] = {
+    "=": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
+    "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,
+    "in": lambda value, *levels: reduce(np.logical_or, (value == level for level in levels)),
+}
+
+
+def _exactly(name: str) -> Callable[..., Any]:
+    def one(*values: Any) -> Any:
+        try:
+            return SCALAR[name](*(Fraction(v) if isinstance(v, int) else v for v in values))
+        except (ArithmeticError, ValueError):
+            return np.nan
+
+    return np.frompyfunc(one, 2, 1)
+
+
+@frozen(eq=False)
+class Rows:
+    """Weights may be negative, and are `Fraction`s in exact rows. Finite values are held as codes."""
+
+    columns: Mapping[Expr, Array]
+    weight: Array
+    computed: dict[Expr, Array] = Factory(dict)
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    @property
+    def exact(self) -> bool:
+        return bool(self.weight.dtype == object)
+
+    def has(self, expr: Expr) -> bool:
+        return not any(isinstance(p, Variable) and not operands(p) and p not in self.columns for p in self._parts(expr))
+
+    def _parts(self, expr: Expr) -> Iterable[Expr]:
+        return walk([expr], lambda part: () if part in self.columns or part in self.computed else operands(part))
+
+    def __getitem__(self, expr: Expr) -> Array:
+        if expr in self.columns:
+            return self.columns[expr]
+        if expr not in self.computed:
+            values: dict[Expr, Any] = {}
+            with np.errstate(all="ignore"):
+                for part in self._parts(expr):
+                    stored = self.columns.get(part, self.computed.get(part))
+                    values[part] = self._apply(part, values) if stored is None else stored
+            found = np.asarray(values[expr])
+            self.computed[expr] = found if found.ndim else np.full(len(self), found)
+        return self.computed[expr]
+
+    def numbers(self, expr: Expr) -> Array:
+        return self._numbers(self[expr])
+
+    def _numbers(self, values: Any) -> Array:
+        values = np.asarray(values)
+        if not self.exact:
+            return values.astype(np.float64, copy=False)
+        return (values.astype(np.int64) if values.dtype == bool else values).astype(object)
+
+    def _apply(self, expr: Expr, values: Mapping[Expr, Any]) -> Any:
+        if isinstance(expr, Const):
+            return expr.value if self.exact else float(expr.value)
+        args = [values[operand] for operand in operands(expr)]
+        if not isinstance(expr, Op):
+            if not args:
+                raise KeyError(expr)
+            return args[0]
+        if expr.name in _LOGIC:
+            return np.asarray(_LOGIC[expr.name](*args), dtype=bool)
+        if expr.name in _FUNCTIONS:
+            return _FUNCTIONS[expr.name](np.asarray(args[0], dtype=np.float64))
+        if expr.name in _ARITHMETIC:
+            guarded = self.exact and expr.name in ("/", "^")
+            return (_exactly(expr.name) if guarded else _ARITHMETIC[expr.name])(*map(self._numbers, args))
+        return self._select(expr, args)
+
+    def _select(self, expr: Op, args: Sequence[Any]) -> Any:
+        value = np.asarray(args[0])
+        match expr.name:
+            case "if":
+                chosen = np.where(value.astype(bool), args[1], args[2])
+                return chosen.astype(np.int32) if expr.type.finite else chosen
+            case "value":
+                return np.array([*args[1:], np.nan])[np.minimum(value.astype(np.intp), len(args) - 1)]
+            case "missing":
+                return is_blank(expr.args[0], value)
+            case "decision":
+                return value.argmax(axis=1)
+            case "component":
+                place = np.broadcast_to(np.asarray(args[1]).astype(np.intp), len(value))
+                return value[np.arange(len(value)), place]
+            case "squared_length":
+                return (value * value).sum(axis=1)
+            case "rank":
+                return _rank(value, np.asarray(args[1]))
+        edges = args[2:]  # of bins, or the first days of all periods but the first
+        value = value if value.dtype != bool else value.astype(np.int32)
+        return np.where(value != value, len(edges) + 1, np.searchsorted(edges, value, side="right"))
+
+    def mask(self, conditions: Iterable[Expr]) -> Array:
+        return reduce(np.logical_and, (self[c].astype(bool, copy=False) for c in conditions), np.ones(len(self), bool))
+
+    def weighted(self, weight: Array) -> "Rows":
+        return Rows(self.columns, weight, self.computed if weight.dtype == self.weight.dtype else {})
+
+    def take(self, index: Array | slice, keep: Iterable[Expr] | None = None) -> "Rows":
+        return Rows({e: self[e][index] for e in (self.columns if keep is None else keep)}, self.weight[index])
+
+    def groups(self, by: Iterable[Expr]) -> tuple[Array, int]:
+        """A number from 0 for each distinct combination of values, and how many there are."""
+        return distinct([self[expr] for expr in by], len(self))
+
+
+def is_blank(expr: Expr, values: Array) -> Array:
+    if not expr.type.finite:
+        return np.asarray(values != values if values.ndim == 1 else (values != values).any(axis=1))
+    return np.asarray(values == (expr.type.levels.index(BLANK) if BLANK in expr.type.levels else UNKNOWN))
+
+
+def distinct(columns: Iterable[Array], length: int) -> tuple[Array, int]:
+    """Memory follows the rows, however many combinations there could be."""
+    codes, count = np.zeros(length, np.int64), 1
+    if not length:
+        return codes, 0
+    for column in (c for values in columns for c in (values.T if values.ndim == 2 else [values])):
+        if column.dtype.kind not in "biu":
+            column = np.unique(column.astype(np.float64, copy=False), return_inverse=True)[1]
+        column = column.astype(np.int64) - int(column.min())
+        width = int(column.max()) + 1
+        codes, count = codes * width + column, count * width
+        if count > 4 * length + 1024:
+            seen, codes = np.unique(codes, return_inverse=True)
+            count = len(seen)
+    used = np.bincount(codes, minlength=count) > 0
+    return (np.cumsum(used) - 1)[codes], int(used.sum())
+
+
+def first_of_each(codes: Array, count: int) -> Array:
+    first = np.zeros(count, np.intp)
+    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    return first
+
+
+def totals(codes: Array, values: Array, count: int) -> Array:
+    if values.dtype != object:
+        return np.bincount(codes, values, count)
+    sums = np.full(count, Fraction(0), object)
+    np.add.at(sums, codes, values)
+    return sums
+
+
+def stack(parts: Sequence[Rows], keep: Iterable[Expr]) -> Rows:
+    return Rows({e: np.concatenate([part[e] for part in parts]) for e in keep}, np.concatenate([p.weight for p in parts]))
+
+
+def share(top: Array, bottom: Array, otherwise: float = 0.0) -> Array:
+    return np.asarray(np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, otherwise), where=bottom != 0))
