@@ -165,7 +165,8 @@ def _fact(scope: Scope, line: Node, role: Role) -> Fact:
     least, most = limits(quantity)
     if fact.low > most or fact.high < least:
         raise scope.fault("out-of-range", f"`{scope.text(left)}` is always between {float(least):g} and {float(most):g}", right)
-    return fact
+    compared = statement.data == "compare" and terms(reader.numeric(right))
+    return evolve(fact, subject=f"{scope.text(left)} - ({scope.text(right)})" if compared else scope.text(left))
 
 
 def _law(scope: Scope, line: Node, role: Role) -> KnownLaw | Fact:

@@ -179,6 +179,11 @@ def conjuncts(condition: Expr) -> tuple[Expr, ...]:
     return (condition,)
 
 
+def conjunction(conditions: Iterable[Expr], word: str = "and") -> Expr:
+    parts = tuple(conditions)
+    return parts[0] if len(parts) == 1 else op(word, *parts) if parts else Const(Fraction(word == "and"), type=BINARY)
+
+
 def restricted(quantity: Expr, conditions: Iterable[Expr]) -> Expr:
     extra = tuple(conditions)
     return replace_terms(

@@ -10,7 +10,7 @@ from attrs import frozen
 from lark import Lark, Token, Tree
 from lark.parsers.lalr_analysis import Shift
 
-from shiftspec.language.diagnostics import Diagnostic, Source, Span, fault, listing, suggestion
+from shiftspec.language.diagnostics import Diagnostic, Source, Span, choices, fault, listing, suggestion
 from shiftspec.language.layout import END, one_line, with_statement_ends
 from shiftspec_grammar import GRAMMAR
 
@@ -19,6 +19,7 @@ MOST_ERRORS = 50
 DEEPEST_NESTING = 100
 
 Node: TypeAlias = Tree[Any]
+_Checkpoint: TypeAlias = tuple[list[Any], list[tuple[Any, int]]]
 
 _PLAIN_WORDS = {"NAME": "a name", "NUMBER": "a number", "STRING": "text in double quotes",
                 "COMPARE": "a comparison", END: "the end of the line"}
@@ -88,15 +89,25 @@ class _Parser:
             readings.sort(key=lambda reading: not self.reading(reading[1], self.tokens[place + 1]))
         return readings[0][0] if readings else None
 
+    def checkpoint(self) -> _Checkpoint:
+        values = self.state.value_stack
+        return self.state.state_stack[:], [(v, len(v.children) if isinstance(v, Tree) else 0) for v in values]
+
+    def restore(self, saved: _Checkpoint) -> None:
+        self.state.state_stack, self.state.value_stack = saved[0][:], [value for value, _ in saved[1]]
+        for value, length in saved[1]:
+            if isinstance(value, Tree):
+                del value.children[length:]  # lark grows lists in place
+
     def parse(self) -> Syntax:
         place = first = 0
-        saved = self.state.state_stack[:], self.state.value_stack[:]
+        saved = self.checkpoint()
         blocks: list[Token] = []
         while place < len(self.tokens) and len(self.errors) < MOST_ERRORS:
             token, kind = self.tokens[place], self.kind_at(place)
             if kind is None:
                 self.errors.append(self.explain(first, place, saved[0]))
-                self.state.state_stack, self.state.value_stack = saved[0][:], saved[1][:]
+                self.restore(saved)
                 place = first = self.skip_statement(first, place)
                 continue
             if len(self.state.state_stack) > DEEPEST_NESTING:
@@ -109,7 +120,7 @@ class _Parser:
             elif token == "}" and self.tokens[place - 2].type == END:
                 blocks.pop()
             if kind == END or opens or (token == "}" and self.tokens[place - 2].type == END):
-                saved, first = (self.state.state_stack[:], self.state.value_stack[:]), place
+                saved, first = self.checkpoint(), place
         return self.finish(blocks)
 
     def finish(self, open_blocks: list[Token]) -> Syntax:
@@ -178,10 +189,11 @@ class _Parser:
         expected = self.expected(self.state.state_stack)
         hint = suggestion(token, _keywords(expected)) if token.isidentifier() else ""
         misspelt = suggestion(so_far[0], _keywords(self.expected(at_start)))
-        if not hint and misspelt and place == first + 1 and so_far[0].type == "NAME":
+        if misspelt and place <= first + 1 and so_far[0].type == "NAME":
             return Diagnostic("syntax", f"no line starts with `{so_far[0]}`", self.span(so_far[0]), misspelt)
-        if not hint and so_far[0] == "assume" and place > first + 1 and so_far[-2].type == "NAME":
-            hint = suggestion(so_far[-2], ["invariant", "independent", "missing", "tilted", "graph"])
+        if so_far[0] == "assume" and place == first + 2 and so_far[1].type == "NAME":
+            return Diagnostic("syntax", f"no assumption starts with `{so_far[1]}`", self.span(so_far[1]),
+                              choices(so_far[1], ["invariant", "independent", "missing", "tilted", "graph"]))
         if {"a number", "a name"} <= set(expected) and place > first:
             expected = ["a value"]
         elif "`+`" in expected:

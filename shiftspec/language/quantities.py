@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import reduce
 
 from attrs import frozen
 
 from shiftspec.language.diagnostics import choices, listing
-from shiftspec.language.expr import Const, Expr, Mean, Metric, Number, Op, Role, Type, op
+from shiftspec.language.expr import Const, Expr, Mean, Metric, Number, Op, Role, Type, conjunction, op
 from shiftspec.language.expressions import FUNCTIONS, MATHEMATICS, MOST_BINS, Expressions, items
 from shiftspec.language.parser import Node
 from shiftspec.language.scope import AlreadyReported, Scope
@@ -94,7 +93,7 @@ class Quantities(Expressions):
         function, args, given = node.children[0], items(node.children[1]), items(node.children[2])
         if function == "P" and args:
             events = [self.rows.condition(arg) for arg in args]
-            return Mean(reduce(lambda a, b: op("and", a, b), events), self.rows.conditions(given), self.role)
+            return Mean(conjunction(events), self.rows.conditions(given), self.role)
         if function in MATHEMATICS:
             return super().call(node)
         if function in ("E", "sd", "P"):

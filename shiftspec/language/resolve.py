@@ -42,6 +42,10 @@ def resolve(syntax: Syntax, folder: Path, found: Mapping[str, tuple[Any, ...]] |
     """With what was `found` in the rows, categories and bins get their final levels."""
     scope = Scope(syntax, found or {}, closed=False)
     spec = _resolve(scope, folder)
+    for model in spec.models.values():
+        if found is None and model.outcome.type.open:  # until the rows are read, classes need stand-ins
+            known = scope.mentioned.setdefault(model.outcome.name, {})
+            known |= dict.fromkeys(f"(class {k + 1})" for k in range(len(known), max(3, len(known) + 1)))
     if scope.mentioned or found is not None:  # a category's type must list every level that the spec names
         scope = Scope(syntax, scope.found, found is not None, scope.mentioned)
         spec = _resolve(scope, folder)

@@ -115,6 +115,7 @@ class Fact:
     count: int | None = None  # how many rows it was counted on
     rounding: Number = 0  # half a unit in the last digit written
     strict: bool = False
+    subject: str = field(default="", eq=False)  # the quantity as it was written
 
 
 @frozen
@@ -167,6 +168,10 @@ class MissingAtRandom:
     variable: Variable
     given: tuple[Expr, ...]
     slack: Slack | None
+
+    def __str__(self) -> str:
+        given = f" given {show_all(self.given)}" if self.given else ""
+        return f"missing {self.variable.name} at random{given}{f' {self.slack}' if self.slack else ''}"
 
 
 @frozen

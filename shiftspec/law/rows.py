@@ -46,7 +46,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 _LOGIC: dict[str, Callable[..., Any]] = {
     "=": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
-    "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,
+    "and": lambda *parts: reduce(np.logical_and, parts), "or": lambda *parts: reduce(np.logical_or, parts), "not": np.logical_not,
     "in": lambda value, *levels: reduce(np.logical_or, (value == level for level in levels)),
 }
 
@@ -202,3 +202,40 @@ def stack(parts: Sequence[Rows], keep: Iterable[Expr]) -> Rows:
 
 def share(top: Array, bottom: Array, otherwise: float = 0.0) -> Array:
     return np.asarray(np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, otherwise), where=bottom != 0))
+
+
+def tilt_design(terms: Iterable[Expr], rows: Rows) -> Array:
+    """A constant and each term as columns; a finite term gives one for each level but its first."""
+    columns = [np.ones(len(rows))]
+    for term in terms:
+        values = rows[term]
+        columns += [values == k for k in range(1, max(2, len(term.type.levels)))] if term.type.finite else [values]
+    return np.column_stack(columns).astype(float)
+
+
+def every_combination(finite: Sequence[Expr]) -> Rows:
+    sizes = [len(expr.type.levels) for expr in finite]
+    grid = np.indices(sizes).reshape(len(sizes), -1) if sizes else np.zeros((0, 1), int)
+    return Rows(dict(zip(finite, grid, strict=True)), np.ones(grid.shape[1]))
+
+
+def shared_groups(first: Rows, second: Rows, by: Sequence[Expr]) -> tuple[Array, Array, int]:
+    """Group numbers that mean the same in two sets of rows."""
+    codes, count = distinct([np.concatenate([first[expr], second[expr]]) for expr in by], len(first) + len(second))
+    return codes[: len(first)], codes[len(first) :], count
+
+
+def pairs(left: Array, right: Array, count: int) -> tuple[Array, Array]:
+    """The positions of every pair of rows in the same group."""
+    order, sizes = np.argsort(right, kind="stable"), np.bincount(right, minlength=count)
+    repeats = sizes[left]
+    mine = np.repeat(np.arange(len(left)), repeats)
+    offset = np.arange(len(mine)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
+    return mine, order[(np.cumsum(sizes) - sizes)[left][mine] + offset]
+
+
+def merged(rows: Rows, keep: Iterable[Expr]) -> tuple[Rows, Array]:
+    """One row for each distinct value of `keep`, and where each old row went."""
+    kept = list(keep)
+    codes, count = rows.groups(kept)
+    return rows.take(first_of_each(codes, count), kept).weighted(totals(codes, rows.weight, count)), codes

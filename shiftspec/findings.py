@@ -1,0 +1,253 @@
+"""What we found out. Each kind of verdict holds its own evidence; `Answer` shows them all under one set of names."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from attrs import field, frozen
+
+from shiftspec.language.diagnostics import Diagnostic, Span
+from shiftspec.language.expr import Number
+from shiftspec.language.spec import Assumption, Claim, Requirement, Spec
+
+Outcome: TypeAlias = Literal["holds", "fails", "open"]
+Ends: TypeAlias = tuple[float, float]
+FORMAT = 1
+
+
+@frozen
+class Cell:
+    at: Mapping[str, Any]
+    p: float
+
+
+@frozen
+class WorldTable:
+    value: float
+    source: tuple[Cell, ...]
+    target: tuple[Cell, ...]
+
+
+@frozen
+class Repair:
+    kind: Literal["label", "record", "look up", "assume"]
+    line: str
+    place: str  # the block that the line goes in, if any
+    meaning: str
+
+    def __str__(self) -> str:
+        return f"{self.line}  # {f'in {self.place}: ' if self.place else ''}{self.meaning}"
+
+
+@frozen
+class Reasoning:
+    """Why a claim has the value, or the range, that it has."""
+
+    uses: tuple[Assumption, ...] = ()
+    conditions: tuple[str, ...] = ()
+    formulas: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
+    shift: str = ""  # its usual name, where it has one
+
+
+@frozen
+class Alternative:
+    uses: tuple[str, ...]
+    value: float | None = None
+    interval: Ends | None = None
+
+
+@frozen
+class Identified:
+    name: ClassVar[str] = "identified"
+    reasoning: Reasoning
+    value: Number | None = None
+    alternatives: tuple[Alternative, ...] = ()
+
+
+@frozen
+class Bounded:
+    name: ClassVar[str] = "bounded"
+    cause: str
+    reasoning: Reasoning = Reasoning()
+    bounds: Ends | None = None
+    sharp: bool | None = None
+    worlds: tuple[WorldTable, ...] = ()
+    repairs: tuple[Repair, ...] = ()
+    shown: tuple[str, ...] = ()  # the variables that the worlds are best compared on
+
+
+@frozen
+class Impossible(Bounded):
+    name: ClassVar[str] = "impossible"
+
+
+@frozen
+class Refuted:
+    name: ClassVar[str] = "refuted"
+    why: str
+    conflict: tuple[Span, ...]
+    assumptions: tuple[Assumption, ...]
+    reconciliations: tuple[str, ...] = ()  # lines with the least slack that fits
+
+
+@frozen
+class Undecided:
+    name: ClassVar[str] = "undecided"
+    why: str
+
+
+Verdict: TypeAlias = Identified | Bounded | Refuted | Undecided
+
+
+@frozen
+class Figure:
+    value: float
+    interval: Ends | None = None
+
+
+@frozen
+class TippingPoint:
+    assumption: str
+    within: str
+    at: float | None  # None: no slack that we tried undoes the claim
+    curve: tuple[tuple[float, float, float], ...] = ()  # slack, and the interval under it
+    yardsticks: tuple[tuple[str, float], ...] = ()
+
+
+@frozen
+class Answer:
+    claim: Claim = field(repr=False)
+    target: str
+    group: Mapping[str, Any]
+    finding: Verdict = field(repr=False)
+    outcome: Outcome | None = None
+    interval: Ends | None = None
+    gap: float | None = None
+    gap_regions: tuple[str, ...] = ()
+    covered: Figure | None = None  # the estimate outside the gap
+    source: Figure | None = None
+    effective_n: float | None = None
+    estimator: str | None = None
+    estimator_reason: str = ""
+    thresholds: Mapping[str, float] = field(factory=dict)
+    notes: tuple[str, ...] = ()
+    tipping_points: tuple[TippingPoint, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.claim.name
+
+    @property
+    def verdict(self) -> str:
+        return self.finding.name
+
+    @property
+    def value(self) -> float | None:
+        found = self.finding.value if isinstance(self.finding, Identified) else None
+        return None if found is None else float(found)
+
+    @property
+    def exact(self) -> str | None:
+        found = self.finding.value if isinstance(self.finding, Identified) else None
+        return None if found is None or isinstance(found, float) else str(found)
+
+    @property
+    def bounds(self) -> Ends | None:
+        return self.finding.bounds if isinstance(self.finding, Bounded) else None
+
+    @property
+    def sharp(self) -> bool | None:
+        return self.finding.sharp if isinstance(self.finding, Bounded) else None
+
+    @property
+    def reasoning(self) -> Reasoning:
+        if isinstance(self.finding, Identified | Bounded):
+            return self.finding.reasoning
+        return Reasoning(self.finding.assumptions if isinstance(self.finding, Refuted) else ())
+
+    @property
+    def uses(self) -> list[str]:
+        return [assumption.name for assumption in self.reasoning.uses]
+
+    @property
+    def conditions(self) -> list[str]:
+        return list(self.reasoning.conditions)
+
+    @property
+    def alternatives(self) -> list[Alternative]:
+        return list(self.finding.alternatives) if isinstance(self.finding, Identified) else []
+
+    @property
+    def worlds(self) -> list[WorldTable]:
+        return list(self.finding.worlds) if isinstance(self.finding, Bounded) else []
+
+    @property
+    def repairs(self) -> list[str]:
+        if isinstance(self.finding, Refuted):
+            return list(self.finding.reconciliations)
+        return list(map(str, self.finding.repairs)) if isinstance(self.finding, Bounded) else []
+
+    @property
+    def reason(self) -> str:
+        match self.finding:
+            case Bounded():
+                return self.finding.cause
+            case Refuted() | Undecided():
+                return self.finding.why
+        return ""
+
+
+@frozen
+class AssumptionStatus:
+    assumption: Assumption = field(repr=False)
+    target: str
+    status: Literal["untested", "untestable", "not_rejected", "refuted"]
+    detail: str = ""
+    p_value: float | None = None
+
+    @property
+    def name(self) -> str:
+        return self.assumption.name
+
+
+@frozen
+class SampleSummary:
+    name: str
+    rows: int
+    files: tuple[str, ...] = ()
+    clusters: int | None = None
+    blanks: Mapping[str, int] = field(factory=dict)
+
+
+@frozen
+class Findings:
+    spec: str
+    claims: tuple[Answer, ...] = ()
+    assumptions: tuple[AssumptionStatus, ...] = ()
+    diagnostics: tuple[Diagnostic, ...] = ()
+    samples: tuple[SampleSummary, ...] = ()
+    resolved: Spec | None = field(default=None, repr=False)
+    format: int = FORMAT
+
+    @property
+    def exit_status(self) -> int:
+        words = {word for answer in self.claims for word in (answer.verdict, answer.outcome)}
+        if any(diagnostic.severity == "error" for diagnostic in self.diagnostics):
+            return 2
+        return 1 if words & {"fails", "refuted"} else 3 if words & {"open", "impossible", "undecided"} else 0
+
+
+def outcome_of(requirement: Requirement, low: Number, high: Number) -> Outcome:
+    """A claim holds, or fails, only if the whole range is on one side."""
+
+    def beyond(a: Number, b: Number, strictly: bool) -> bool:
+        tied = a == b or (any(isinstance(n, float) for n in (a, b)) and math.isclose(a, b, rel_tol=1e-11, abs_tol=1e-13))
+        return (not strictly or abs(a) == math.inf) if tied else a > b
+
+    strict = requirement.strict
+    inside = beyond(low, requirement.low, strict) and beyond(requirement.high, high, strict)
+    outside = (low < math.inf and beyond(low, requirement.high, not strict)) or (high > -math.inf and beyond(requirement.low, high, not strict))
+    if inside == outside:
+        return "open"
+    return "holds" if inside != requirement.negated else "fails"

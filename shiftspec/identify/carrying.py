@@ -1,0 +1,27 @@
+"""Proofs of `claim invariant P(A | B)`."""
+
+from shiftspec.findings import Identified, Reasoning
+from shiftspec.identify.explain import shift_of
+from shiftspec.identify.knowledge import conditions_of
+from shiftspec.identify.nodes import pinned_by
+from shiftspec.identify.planner import Planner
+from shiftspec.identify.questions import Question
+from shiftspec.language.spec import Factor
+
+
+def conditioned(planner: Planner, question: Question, factor: Factor) -> tuple[int, int]:
+    nodes = planner.nodes
+    return nodes.of(factor.of), nodes.of([*factor.given, *map(pinned_by, question.conditions)])
+
+
+def proof_of(planner: Planner, question: Question, factor: Factor) -> Identified | None:
+    graph = planner.graph
+    proof = graph.invariant_within(*conditioned(planner, question, factor), question.claim.slack, question.conditions)
+    if proof is None:
+        return None
+    uses = graph.assumptions(proof.uses)
+    pieces = [Factor(graph.nodes.named(use.new), graph.nodes.named(use.given)).written() for use in proof.steps]
+    steps = [f"{piece} carries over by {', '.join(f'`{a.name}`' for a in graph.assumptions(use.known.uses | use.by_independence))}."
+             for piece, use in zip(pieces, proof.steps, strict=True)]
+    formula = f"{factor.written()} follows from {' '.join(pieces[:8])}" if pieces else f"{factor.written()} is fixed by definition"
+    return Identified(Reasoning(uses, conditions_of(proof), (formula,), (*steps, f"{formula}."), shift_of(uses, planner.setting)))

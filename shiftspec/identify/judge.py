@@ -1,0 +1,121 @@
+"""The verdict on a quantity from the spec alone: a proof if there is one, else numbers, else two worlds."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from attrs import evolve
+
+from shiftspec.findings import Alternative, Answer, Ends, Figure, Identified, Reasoning, Refuted, Undecided, Verdict, outcome_of
+from shiftspec.identify.carrying import proof_of
+from shiftspec.identify.explain import reasoning, shift_of
+from shiftspec.identify.planner import Planner, Route
+from shiftspec.identify.questions import Question, thresholds_of
+from shiftspec.identify.substitution import Substituted, constant_value, substituted
+from shiftspec.language.expr import Expr
+from shiftspec.language.spec import Factor
+from shiftspec.plan import Setting
+
+
+class Judge:
+    """Numerical libraries are imported only when a proof is not enough, so that most checks are instant."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.stated = setting
+        self.has_counts = any(d.size or any(fact.count for fact in d.facts) for d in setting.domains)
+
+    @cached_property
+    def refuted(self) -> Refuted | None:
+        if not self.stated.states_numbers:
+            return None
+        from shiftspec.identify.counted import generously
+        from shiftspec.identify.refutation import refutation
+
+        return refutation(generously(self.stated) if self.has_counts else self.stated)
+
+    @cached_property
+    def setting(self) -> Setting:
+        if not self.has_counts or self.refuted:
+            return self.stated
+        from shiftspec.identify.counted import reconciled
+
+        return reconciled(self.stated)
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self.setting)
+
+    def by_cancelling(self, quantity: Expr) -> tuple[Substituted, Identified | None]:
+        simpler = substituted(self.planner, quantity)
+        value = constant_value(simpler.quantity)
+        how = "Its terms carry over from the source, where they are known or cancel." if simpler.uses else "It follows from the stated laws and figures."
+        why = Reasoning(simpler.uses, simpler.conditions, (how,), (how,), shift_of(simpler.uses, self.setting))
+        return simpler, None if value is None else Identified(why, value)
+
+    def by_route(self, routes: Sequence[Route]) -> Identified:
+        return Identified(reasoning(routes[0], self.setting), None, tuple(Alternative(tuple(a.name for a in r.uses)) for r in routes[1:]))
+
+    def settled_by_facts(self, quantity: Expr) -> Identified | Undecided | None:
+        """An answer that no sample could change."""
+        simpler, constant = self.by_cancelling(quantity)
+        if constant or not self.setting.states_numbers:
+            return constant
+        from shiftspec.identify.solving import one_value
+
+        return one_value(self.planner, quantity, simpler)
+
+    def verdict(self, quantity: Expr, with_repairs: bool = True) -> Verdict:
+        if self.refuted:
+            return self.refuted
+        if settled := self.settled_by_facts(quantity):
+            return settled
+        if routes := self.planner.routes(quantity):
+            return self.by_route(routes)
+        from shiftspec.identify.solving import without_proof
+
+        return without_proof(self.planner, quantity, self.by_cancelling(quantity)[0], self.identifies(quantity) if with_repairs else None)
+
+    def identifies(self, quantity: Expr) -> Callable[[Setting], bool]:
+        def test(changed: Setting) -> bool:
+            judge = Judge(changed)
+            found = bool(judge.planner.routes(quantity)) or isinstance(judge.settled_by_facts(quantity), Identified)
+            if found and changed.states_numbers:
+                from shiftspec.identify.refutation import refutation
+
+                return refutation(changed, explain=False) is None
+            return found
+
+        return test
+
+    def blank_answer(self, question: Question, finding: Verdict) -> Answer:
+        return Answer(question.claim, self.stated.target.name, question.group, finding, thresholds=thresholds_of(question.claim, self.stated.spec))
+
+    def answer(self, question: Question) -> Answer:
+        if self.refuted:
+            return self.blank_answer(question, self.refuted)
+        if isinstance(question.subject, Factor):
+            if not self.setting.states_numbers and (proof := proof_of(self.planner, question, question.subject)):
+                return evolve(self.blank_answer(question, proof), outcome="holds")
+            from shiftspec.identify.comparing import factor_answer
+
+            return factor_answer(self, question, question.subject)
+        return self.with_numbers(question, question.subject, self.verdict(question.subject))
+
+    def with_numbers(self, question: Question, quantity: Expr, finding: Verdict) -> Answer:
+        answer = self.blank_answer(question, finding)
+        value = finding.value if isinstance(finding, Identified) else None
+        exact = answer.bounds if value is None else (value, value)
+        interval: Ends | None = None
+        if exact and self.has_counts:
+            from shiftspec.identify.counted import counted_interval
+
+            interval = counted_interval(self.setting, quantity, (float(exact[0]), float(exact[1])))
+        if self.setting.states_numbers and not isinstance(finding, Undecided):
+            from shiftspec.identify.solving import with_stated_gap
+
+            answer = with_stated_gap(self.setting, question, answer)
+            beside = None if question.in_source is None else self.settled_by_facts(question.in_source)
+            if isinstance(beside, Identified) and beside.value is not None:
+                answer = evolve(answer, source=Figure(float(beside.value)))
+        if question.requirement and (ends := interval or exact):
+            return evolve(answer, interval=interval, outcome=outcome_of(question.requirement, *ends))
+        return evolve(answer, interval=interval, outcome="open" if question.claim.carries_over else None)

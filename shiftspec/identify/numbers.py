@@ -1,0 +1,157 @@
+"""What the spec's own facts say about a quantity: its exact value, or its range with two worlds."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
+
+from attrs import evolve, frozen
+
+from shiftspec.language.arithmetic import limits
+from shiftspec.language.expr import Expr, Number, Variable, base_variables, causes, walk
+from shiftspec.language.spec import Domain
+from shiftspec.metrics.curves import Undefined
+from shiftspec.plan import Setting
+from shiftspec.worlds.budget import OverBudget
+from shiftspec.worlds.problem import End, NoWorld, Problem
+from shiftspec.worlds.simplex import rational
+from shiftspec.worlds.space import Shape, Space, space_for
+from shiftspec.worlds.statements import Stated, Statement, blind_to, mentions, statements_of
+from shiftspec.worlds.verify import World, fits
+
+SMALL_SPACE = 256
+ONE_VALUE = 1e-9
+
+
+def roots(exprs: Iterable[Expr]) -> set[Variable]:
+    return {part for part in walk(exprs, causes) if isinstance(part, Variable)}
+
+
+def components(statements: Sequence[Statement]) -> list[tuple[set[Variable], list[Statement]]]:
+    """Statements that share no variable cannot bear on one another."""
+    found: list[tuple[set[Variable], list[Statement]]] = []
+    for statement in statements:
+        variables = roots(mentions(statement))
+        touching = [part for part in found if not part[0].isdisjoint(variables)]
+        found = [part for part in found if part[0].isdisjoint(variables)]
+        found.append((variables.union(*(part[0] for part in touching)), [*(s for part in touching for s in part[1]), statement]))
+    return found
+
+
+def bearing_on(exprs: Iterable[Expr], statements: Sequence[Statement]) -> list[Statement]:
+    variables = roots(exprs)
+    kept = {id(s) for members, part in components(statements) if not members.isdisjoint(variables) for s in part}
+    return [statement for statement in statements if id(statement) in kept]
+
+
+def classes_of(setting: Setting) -> frozenset[Variable]:
+    models = setting.spec.models.values()
+    return frozenset(v for model in models for v in (model.outcome, model.output))
+
+
+@lru_cache(maxsize=64)
+def _finite_problem(setting: Setting, statements: tuple[Statement, ...], variables: tuple[Variable, ...], regular: bool) -> Problem:
+    space = space_for(statements, variables, classes=classes_of(setting))
+    return Problem(statements, space, partial(fits, setting=setting), regular=regular)
+
+
+def problem_for(setting: Setting, statements: Sequence[Statement], exprs: Sequence[Expr], variant: int = 0, regular: bool = False) -> Problem:
+    """On finite variables the cells do not depend on the question, so claims share one problem."""
+    variables = sorted(base_variables([*exprs, *(e for s in statements for e in mentions(s))]), key=lambda v: v.name)
+    if all(v.type.finite and not v.type.open for v in roots(variables)):
+        return _finite_problem(setting, tuple(statements), tuple(variables), regular)
+    space = space_for(statements, exprs, shape=Shape(variant), classes=classes_of(setting))
+    return Problem(statements, space, partial(fits, setting=setting), regular=regular)
+
+
+def local_problem(setting: Setting, exprs: Sequence[Expr]) -> Problem:
+    """A relaxation: the lines of the domains that mention these variables, and assumptions if there is room."""
+    statements = bearing_on(exprs, statements_of(setting))
+    if not any(isinstance(s, Stated) for s in statements) or not _is_small(setting, statements, exprs):
+        variables = roots(exprs)
+        statements = [s for s in statements if isinstance(s, Stated) and not variables.isdisjoint(roots(mentions(s)))]
+    return problem_for(setting, statements, exprs)
+
+
+def _is_small(setting: Setting, statements: Sequence[Statement], exprs: Sequence[Expr], most: int = SMALL_SPACE) -> bool:
+    try:
+        space_for(statements, exprs, classes=classes_of(setting), most=most)
+    except OverBudget:
+        return False
+    return True
+
+
+def statements_for(setting: Setting, exprs: Sequence[Expr]) -> list[Statement]:
+    """All of them where that is cheap, so that the worlds shown are whole."""
+    statements = statements_of(setting)
+    bearing = bearing_on(exprs, statements)
+    return statements if len(bearing) < len(statements) and _is_small(setting, statements, exprs, 32) else bearing
+
+
+@frozen(eq=False)
+class Range:
+    low: float
+    high: float
+    sharp: bool
+    problem: Problem
+    ends: tuple[End, End]  # on the problem's own cells
+
+    @property
+    def is_point(self) -> bool:
+        return self.high - self.low <= ONE_VALUE * max(1, abs(self.low)) and math.isfinite(self.low)
+
+    @property
+    def reached(self) -> float:
+        """How far apart two worlds were found to be."""
+        low, high = (end.reached for end in self.ends)
+        return 0.0 if low is None or high is None else high - low
+
+    def value(self, quantity: Expr) -> Number:
+        witness = next((end.witness for end in self.ends if end.witness), None)
+        exact = witness and self.problem.exact_value(quantity, witness)
+        return exact if exact is not None and abs(exact - self.low) < 1e-7 * max(1, abs(self.low)) else (self.low + self.high) / 2
+
+
+def range_of(setting: Setting, quantity: Expr, regular: bool = False, statements: Sequence[Statement] | None = None) -> Range:
+    """An end that moves when the stand-ins change is their doing, and gives way to the quantity's own limit."""
+    statements = statements_for(setting, [quantity]) if statements is None else statements
+    problem = problem_for(setting, statements, [quantity], regular=regular)
+    try:
+        ends = problem.extremes(quantity)
+    except (Undefined, NoWorld):
+        if problem.space.rough:
+            raise OverBudget("no stand-in for its real variables meets its conditions") from None
+        raise
+    bounds, sharp = [end.reached if end.sharp and end.reached is not None else end.bound for end in ends], all(end.sharp for end in ends)
+    if not problem.space.faithful:
+        others = problem_for(setting, statements, [quantity], 1, regular).extremes(quantity)
+        for side, (limit, other) in enumerate(zip(limits(quantity), others, strict=True)):
+            if problem.space.rough or not math.isclose(ends[side].bound, other.bound, rel_tol=1e-6, abs_tol=1e-6):
+                bounds[side], sharp = float(limit), sharp and abs(limit) == math.inf
+    low, high = (float(rational(bound, 1e-11 if problem.space.faithful else 1e-9)) for bound in bounds)
+    return Range(low, high, sharp, problem, ends)
+
+
+def outcomes_in(setting: Setting, quantity: Expr) -> set[Variable]:
+    return roots([quantity]) & setting.outcomes
+
+
+def ignorance(setting: Setting, quantity: Expr, statements: Sequence[Statement]) -> list[Statement]:
+    """What would be left if nothing were known about the outcome; with none in the claim, about anything."""
+    hidden = outcomes_in(setting, quantity)
+    return blind_to(hidden, statements) if hidden else []
+
+
+def widest(setting: Setting, quantity: Expr, space: Space, statements: Sequence[Statement]) -> tuple[End, End]:
+    def accepts(world: World) -> bool:
+        return True
+
+    return Problem(ignorance(setting, quantity, statements), space, accepts).extremes(quantity)
+
+
+def only_facts(setting: Setting, domain: Domain) -> Setting:
+    """The setting that knows nothing but this domain's own lines."""
+    empty = Domain(setting.target.name, "target")
+    spec = evolve(setting.spec, source=domain if domain.role == "source" else None)
+    return Setting(spec, empty if domain.role == "source" else domain, (), ())
+
+

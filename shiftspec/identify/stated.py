@@ -1,0 +1,108 @@
+"""Factors that a domain's facts spell out in full, as tables that a plan can use like a sample."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+from attrs import frozen
+
+from shiftspec.identify.nodes import Nodes
+from shiftspec.identify.numbers import only_facts, problem_for, range_of, roots
+from shiftspec.language.expr import Expr, Mean, Number, equals, terms
+from shiftspec.language.spec import Domain, Fact, Factor
+from shiftspec.law.rows import Rows, first_of_each, totals
+from shiftspec.metrics.curves import Undefined
+from shiftspec.plan import Observation, Setting
+from shiftspec.worlds.budget import OverBudget
+from shiftspec.worlds.laws import quadrature
+from shiftspec.worlds.problem import SET_UP_BUDGET, NoWorld
+from shiftspec.worlds.program import mass
+from shiftspec.worlds.regions import cuts_of
+from shiftspec.worlds.statements import BOTH, Stated, Statement, mentions, statements_of
+
+
+@frozen(eq=False)
+class StatedFactor:
+    observation: Observation
+    rows: Rows
+    facts: tuple[Fact, ...] = ()
+
+
+def _candidates(setting: Setting, lines: Sequence[Statement]) -> list[Factor]:
+    nodes = Nodes(setting.spec.variables.values())
+    found: dict[int, int] = {}
+    singles = []
+    for line in lines:
+        for expr in mentions(line):
+            needs = [nodes.need(term) for term in terms(expr)] or [(nodes.features([expr]), 0)]
+            for of, given in needs:
+                singles += [(of | given, 0), (of & ~given, given)]
+                found[given] = found.get(given, 0) | of & ~given
+    everything = 0
+    for given, of in found.items():
+        everything |= of | given
+    factors = [Factor(nodes.named(of), nodes.named(given)) for of, given in dict.fromkeys([(everything, 0), *((o, g) for g, o in found.items()), *singles]) if of]
+    return [factor for factor in factors if all(expr.type.finite for expr in factor.variables)]
+
+
+def _table(setting: Setting, domain: Domain, lines: Sequence[Statement], factor: Factor) -> StatedFactor | None:
+    variables = roots(factor.variables)
+    local = [line for line in lines if roots(mentions(line)) <= variables]
+    problem = problem_for(setting, local, factor.variables)
+    side, rows = BOTH.index(domain.role), problem.space.rows
+    cone, first = problem.search(budget=SET_UP_BUDGET).cone(), 1 + side * problem.space.size
+    (cells, count), (slices, _) = rows.groups(factor.variables), rows.groups(factor.given)
+    probe = np.random.default_rng(0).uniform(size=count)[cells]  # if a random mix of the cells is fixed, each is
+    for part in np.unique(slices[problem.possible[side]]):
+        columns = np.flatnonzero(slices == part)
+        low, high = cone.range(dict(zip((columns + first).tolist(), probe[columns].tolist(), strict=True)), mass((columns + first).tolist()))
+        if high - low > 1e-10:
+            return None
+    inside = cone.inside()
+    point = (problem.roomy + (problem.roomy if inside is None else inside)) / 2
+    exact = cone.exactly(point)
+    weights = totals(cells, np.array(exact or point, object if exact else float)[first : first + problem.space.size], count)
+    chosen = first_of_each(cells, count)
+    table = Rows({expr: rows[expr][chosen].astype(np.int32) for expr in factor.variables}, weights).take(weights > 0)
+    seen = Observation(f"{domain.name}'s facts on {factor.written()}", domain.role, factor.variables, factor.given)
+    return StatedFactor(seen, table, tuple(line.line for line in local if isinstance(line, Stated) and isinstance(line.line, Fact)))
+
+
+def _of_domain(setting: Setting, domain: Domain) -> Iterator[StatedFactor]:
+    alone = only_facts(setting, domain)
+    lines = statements_of(alone)
+    found: list[Factor] = []
+    for factor in _candidates(setting, lines):
+        if not any(set(factor.variables) <= set(other.variables) and set(other.given) <= set(factor.given) for other in found):
+            with suppress(OverBudget, NoWorld):
+                if table := _table(alone, domain, lines, factor):
+                    found.append(factor)
+                    yield table
+    tests = [claim.subject for claim in setting.spec.claims if not isinstance(claim.subject, Factor)]
+    tests += [condition for claim in setting.spec.claims for condition in (*claim.where, *claim.by)]
+    tests += [model.decision() for model in setting.spec.models.values() if model.threshold is not None]
+    for law in domain.laws:
+        seen = Observation(f"{domain.name}'s law of {law.variable.name}", domain.role, (law.variable,))
+        yield StatedFactor(seen, quadrature(law, cuts_of(law.variable, tests)))
+
+
+@lru_cache(maxsize=32)
+def stated_factors(setting: Setting) -> list[StatedFactor]:
+    return [table for domain in setting.domains for table in _of_domain(setting, domain)]
+
+
+def moments_of(tilt_terms: Sequence[Expr]) -> list[Expr]:
+    """The target's means that pin down a tilt, in the order of `tilt_design`."""
+    values = [value for term in tilt_terms
+              for value in ([equals(term, k) for k in range(1, len(term.type.levels))] if term.type.finite else [term])]
+    return [Mean(value, (), "target") for value in values]
+
+
+def stated_means(setting: Setting, tilt_terms: Sequence[Expr]) -> list[Number] | None:
+    alone = only_facts(setting, setting.target)
+    try:
+        ranges = [range_of(alone, mean) for mean in moments_of(tilt_terms)]
+    except (OverBudget, NoWorld, Undefined):
+        return None
+    return [found.low for found in ranges] if all(found.is_point for found in ranges) else None

@@ -1,0 +1,86 @@
+"""What the spec's `support` lines and facts rule out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shiftspec.identify.numbers import local_problem
+from shiftspec.language.expr import Const, Expr, Role, base_variables, conjunction, op
+from shiftspec.language.printing import show
+from shiftspec.law.rows import Array, first_of_each
+from shiftspec.plan import Setting
+from shiftspec.worlds.budget import OverBudget
+from shiftspec.worlds.problem import NoWorld, Problem
+from shiftspec.worlds.statements import BOTH, Stated, mentions, statements_of
+
+
+def _restricted(setting: Setting, exprs: Sequence[Expr]) -> list[Expr]:
+    """Those that some line of a domain speaks of. The others can take any value."""
+    spoken = set(base_variables(e for s in statements_of(setting) if isinstance(s, Stated) for e in mentions(s)))
+    return [expr for expr in exprs if not spoken.isdisjoint(base_variables([expr]))]
+
+
+def _occurring(problem: Problem, exprs: Sequence[Expr]) -> tuple[Array, Array]:
+    """Each cell's value of these, and for each domain and value whether it can occur."""
+    codes, count = problem.space.rows.groups(exprs)
+    return codes, np.array([np.bincount(codes, possible, count) > 0 for possible in problem.possible])
+
+
+def everything_can_occur(setting: Setting, exprs: Sequence[Expr]) -> bool:
+    exprs = _restricted(setting, exprs)
+    try:
+        return not exprs or bool(_occurring(local_problem(setting, exprs), exprs)[1].all())
+    except (OverBudget, NoWorld):
+        return False
+
+
+def overlap_possible(setting: Setting, given: Sequence[Expr], context: Sequence[Expr], borrower: Role) -> bool:
+    """Whether the lender can have every value of `given` that the borrower can."""
+    given = _restricted(setting, given)
+    if not given:
+        return True
+    try:
+        problem = local_problem(setting, [*given, *context])
+        codes, occurs = _occurring(problem, given)
+    except (OverBudget, NoWorld):
+        return False
+    side = BOTH.index(borrower)
+    return bool(occurs[1 - side][codes[problem.possible[side] & problem.space.rows.mask(context)]].all())
+
+
+def uncovered(setting: Setting, given: Sequence[Expr]) -> Expr | None:
+    """The event that `given` has a value that the target can have and the source cannot."""
+    given = _restricted(setting, given)
+    if not given:
+        return None
+    problem = local_problem(setting, given)
+    codes, (in_source, in_target) = _occurring(problem, given)
+    space = problem.space
+    events = set()
+    for cell in first_of_each(codes, len(in_source))[in_target & ~in_source]:
+        tests = []
+        for expr in given:
+            for variable in [expr] if expr.type.finite else base_variables([expr]):
+                value = space.rows[variable][cell]
+                if variable.type.finite:
+                    known = variable.type.levels
+                    tests.append(op("=", variable, Const(int(value), known[int(value)])) if value < len(known) else
+                                 op("not", op("in", variable, *(Const(k, label) for k, label in enumerate(known)))))
+                elif variable in space.regions:
+                    regions, place = space.regions[variable]  # type: ignore[index]
+                    region = regions[place[cell]]
+                    ends = ((">=" if region.has_low else ">", region.low), ("<=" if region.has_high else "<", region.high))
+                    tests += [op(symbol, variable, Const(end)) for symbol, end in ends if np.isfinite(float(end))]
+        events.add(conjunction(tests) if tests else None)
+    found = sorted((event for event in events if event is not None), key=show)
+    return conjunction(found, "or") if found else None
+
+
+def implied(setting: Setting, context: Sequence[Expr], condition: Expr) -> bool:
+    """Whether the condition holds wherever the context does, in the target."""
+    try:
+        problem = local_problem(setting, [*context, condition])
+    except (OverBudget, NoWorld):
+        return False
+    rows = problem.space.rows
+    return not problem.space.rough and not (problem.possible[1] & rows.mask(context) & ~rows.mask([condition])).any()

@@ -1,0 +1,140 @@
+"""Linear programs over a cone, solved by HiGHS, with points rebuilt exactly on request."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+
+import highspy
+import numpy as np
+
+from shiftspec.language.expr import Number
+from shiftspec.law.rows import Array
+from shiftspec.worlds.program import UNIT, Box, Linear, Program, at, combine
+from shiftspec.worlds.budget import Budget, OverBudget
+
+LARGEST_SCALE = 1e11
+_Status = highspy.HighsModelStatus
+_OPTIONS: dict[str, bool | str | int | float] = {
+    "output_flag": False, "presolve": "off", "threads": 1, "small_matrix_value": 1e-12,
+    "primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-10,
+}
+
+
+def rational(value: Number, within: float = 1e-11) -> Number:
+    """The simple fraction that a float is a rounding of, if there is one."""
+    if isinstance(value, float) and math.isfinite(value):
+        for largest, room in ((10**3, 100 * within), (10**5, within), (10**6, within / 1000)):
+            near = Fraction(value).limit_denominator(largest)
+            if abs(near - value) <= room * min(1, max(abs(value) * 1000, 1e-2)):
+                return near
+    return value
+
+
+class Cone:
+    """A program relaxed to a box."""
+
+    def __init__(self, program: Program, box: Box, budget: Budget) -> None:
+        self.program, self.budget = program, budget
+        equal, at_least = program.relaxation(box)
+        self.equal, self.at_least = program.equal_zero + equal, program.nonnegative + program.positive + at_least
+        self.highs = highspy.Highs()
+        for name, value in _OPTIONS.items():
+            self.highs.setOptionValue(name, value)
+        lower = np.where(np.arange(program.columns) <= program.cells, 0, -np.inf)
+        self.highs.addVars(program.columns, lower, np.full(program.columns, np.inf))
+        self.add(self.equal, 0, 0)
+        self.add(self.at_least, 0, math.inf)
+        self.entries = self.highs.getNumNz()
+        budget.spend(3 * self.entries)
+
+    def add(self, forms: Sequence[Linear], low: float, high: float) -> None:
+        starts = np.cumsum([0, *map(len, forms)], dtype=np.int32)
+        columns = np.fromiter((column for form in forms for column in form), np.int32)
+        values = np.fromiter((value for form in forms for value in form.values()), np.float64)
+        self.highs.addRows(len(forms), np.full(len(forms), float(low)), np.full(len(forms), float(high)), len(values),
+                           starts[:-1], columns, values)
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        rows, columns = self.highs.getNumRow(), self.highs.getNumCol()
+        try:
+            yield
+        finally:
+            extra = np.arange(rows, self.highs.getNumRow(), dtype=np.int32)
+            self.highs.deleteRows(len(extra), extra)
+            extra = np.arange(columns, self.highs.getNumCol(), dtype=np.int32)
+            self.highs.deleteCols(len(extra), extra)
+
+    def solve(self, objective: Linear) -> tuple[float, Array | None]:
+        """The maximum and a point that reaches it; -inf when there is no point."""
+        self.budget.spend(self.entries)
+        count = self.highs.getNumCol()
+        costs = np.zeros(count)
+        costs[list(objective)] = [float(value) for value in objective.values()]
+        scale = float(np.abs(costs).max()) or 1.0
+        self.highs.changeColsCost(count, np.arange(count, dtype=np.int32), -costs / scale)
+        for _ in range(2):
+            self.highs.run()
+            status = self.highs.getModelStatus()
+            if status == _Status.kOptimal:
+                point = np.array(self.highs.getSolution().col_value)
+                return float(costs @ point), (point / point[0] if point[0] > 1e-12 else None)
+            if status in (_Status.kInfeasible, _Status.kUnbounded):
+                return (-math.inf if status == _Status.kInfeasible else math.inf), None
+            self.highs.clearSolver()
+        raise OverBudget("its numbers are too far apart in size to solve reliably")
+
+    def maximum(self, top: Linear, bottom: Linear = UNIT) -> tuple[float, Array | None]:
+        """Of `top / bottom` where `bottom` is positive (Charnes and Cooper, 1962)."""
+        with self.trial():
+            self.add([bottom], 1, 1)
+            return self.solve(top)
+
+    def range(self, top: Linear, bottom: Linear = UNIT) -> tuple[float, float]:
+        with self.trial():
+            self.add([bottom], 1, 1)
+            return -self.solve(combine((-1, top)))[0], self.solve(top)[0]
+
+    def inside(self, zero: Sequence[Linear] = (), positive: Sequence[Linear] = ()) -> Array | None:
+        """A point at which all that must be positive is."""
+        with self.trial():
+            self.add([*self.program.positive, *positive], 1, math.inf)
+            self.add([UNIT], 1, LARGEST_SCALE)
+            self.add(zero, 0, 0)
+            return self.solve({0: -1})[1]
+
+    def spread(self, forms: Sequence[Linear]) -> Array | None:
+        """A point at which as many of these are positive as can be."""
+        with self.trial():
+            first = self.highs.getNumCol()
+            self.highs.addVars(len(forms), np.zeros(len(forms)), np.ones(len(forms)))
+            self.add([{**form, first + k: -1} for k, form in enumerate(forms)], 0, math.inf)
+            self.add([UNIT], 1, LARGEST_SCALE)
+            point = self.solve({0: -1e-9, **dict.fromkeys(range(first, first + len(forms)), 1)})[1]
+        return None if point is None else point[:first]
+
+    def exactly(self, point: Array) -> list[Fraction] | None:
+        """A rational point on the same face, verified against every row; None if the rows are not exact."""
+        tight = [form for form in self.at_least if abs(at(form, point)) < 1e-12]
+        used = {c for c, value in enumerate(point) if abs(value) > 1e-14 or c > self.program.cells}
+        solved: dict[int, dict[int, Number]] = {}
+        for form in self.equal + tight:
+            row = combine(*((Fraction(k), solved.get(c, {c: 1})) for c, k in form.items() if c in used))
+            pivot = max(row, default=0)
+            if pivot:
+                definition = combine((-1 / row.pop(pivot), row))
+                for column, other in solved.items():
+                    if pivot in other:
+                        solved[column] = combine((other.pop(pivot), definition), (1, other))
+                solved[pivot] = definition
+        exact = [Fraction(value).limit_denominator(10**12) if c in used else Fraction(0) for c, value in enumerate(point.tolist())]
+        for column, definition in solved.items():
+            exact[column] = Fraction(sum(k * exact[c] for c, k in definition.items()))
+
+        def value(form: Linear) -> Number:
+            return sum(Fraction(k) * exact[c] for c, k in form.items())
+
+        fits = (all(value(form) == 0 for form in self.equal) and all(value(form) >= 0 for form in self.at_least)
+                and all(value(form) > 0 for form in self.program.positive) and min(exact[: self.program.cells + 1]) >= 0)
+        return exact if fits else None

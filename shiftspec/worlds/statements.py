@@ -1,0 +1,111 @@
+"""Everything that a world must obey, in a few uniform kinds."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+from attrs import evolve, field, frozen
+
+from shiftspec.language.diagnostics import Span
+from shiftspec.language.expr import Expr, Role, Variable, base_variables
+from shiftspec.language.spec import (
+    Assumption, Diagram, Fact, Independence, Invariance, KnownLaw, Slack, Support, Tilt,
+)
+from shiftspec.metrics.definitions import expanded
+from shiftspec.plan import Setting
+
+BOTH: tuple[Role, ...] = ("source", "target")
+
+
+@frozen
+class Link:
+    """The law of `of` depends on `given` alone: not on `across`, and not on which of `roles` it is in."""
+
+    of: tuple[Expr, ...]
+    given: tuple[Expr, ...]
+    across: tuple[Expr, ...] = ()
+    roles: tuple[Role, ...] = BOTH
+    where: Expr | None = None
+    slack: Slack | None = None
+    origin: Assumption | None = field(default=None, eq=False)
+    certain: bool = False  # `of` is a function of `given`
+
+
+@frozen
+class Stated:
+    role: Role
+    line: Fact | Support | KnownLaw
+
+
+@frozen
+class Tilted:
+    terms: tuple[Expr, ...]
+    origin: Assumption
+
+
+Statement: TypeAlias = Link | Stated | Tilted
+Line: TypeAlias = Assumption | Stated
+
+
+def line_of(statement: Statement) -> Line | None:
+    return statement if isinstance(statement, Stated) else statement.origin
+
+
+def span_of(line: Line) -> Span:
+    return line.line.span if isinstance(line, Stated) else line.span
+
+
+def mentions(statement: Statement) -> tuple[Expr, ...]:
+    match statement:
+        case Link():
+            return (*statement.of, *statement.given, *statement.across, *([] if statement.where is None else [statement.where]))
+        case Tilted():
+            return statement.terms
+    line = statement.line
+    return (line.quantity if isinstance(line, Fact) else line.condition if isinstance(line, Support) else line.variable,)
+
+
+def statements_of(setting: Setting) -> list[Statement]:
+    found: list[Statement] = []
+    for domain in setting.domains:
+        facts = [evolve(fact, quantity=expanded(fact.quantity, setting.spec.models)) for fact in domain.facts]
+        lines: list[Fact | Support | KnownLaw] = [*facts, *domain.supports, *domain.laws]
+        found += [Stated(domain.role, line) for line in lines]
+    for assumption in setting.assumptions:
+        found += meaning(assumption, setting.roles_of(assumption))
+    return found
+
+
+def meaning(assumption: Assumption, roles: Sequence[Role]) -> Iterator[Statement]:
+    match body := assumption.body:
+        case Invariance():
+            yield Link(body.factor.of, body.factor.given, where=body.where, slack=body.slack, origin=assumption)
+        case Independence():
+            yield from (Link(body.left, body.given, body.right, (role,), origin=assumption) for role in roles)
+        case Tilt():
+            yield Tilted(body.terms, assumption)
+        case Diagram():
+            earlier: list[Variable] = []
+            stable = set(body.stable)
+            for variable, parents in body.parents:
+                others = tuple(v for v in earlier if v not in parents)
+                if variable in stable:
+                    yield Link((variable,), parents, others, origin=assumption)
+                elif others:
+                    yield from (Link((variable,), parents, others, (role,), origin=assumption) for role in diagram_roles(body, roles))
+                earlier.append(variable)
+
+
+def diagram_roles(diagram: Diagram, roles: Sequence[Role]) -> Sequence[Role]:
+    """A stable mechanism ties the source in, even when `for` names the target."""
+    return BOTH if diagram.stable else roles
+
+
+def blind_to(hidden: Iterable[Variable], statements: Iterable[Statement]) -> list[Statement]:
+    """What is left when nothing is known about these variables."""
+    unknown = set(hidden)
+
+    def clear(exprs: Iterable[Expr]) -> tuple[Expr, ...]:
+        return tuple(expr for expr in exprs if unknown.isdisjoint(base_variables([expr])))
+
+    trimmed = (evolve(s, of=clear(s.of), across=clear(s.across)) if isinstance(s, Link) else s for s in statements)
+    return [s for s in trimmed if clear(mentions(s)) == mentions(s) and not (isinstance(s, Link) and not s.of)]
