@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 from attrs import field, frozen
 
 from shiftspec.language.diagnostics import Diagnostic, Span
-from shiftspec.language.expr import Number
+from shiftspec.language.expr import Metric, Number
 from shiftspec.language.spec import Assumption, Claim, Requirement, Spec
 
 Outcome: TypeAlias = Literal["holds", "fails", "open"]
@@ -189,6 +189,17 @@ class Answer:
         return list(map(str, self.finding.repairs)) if isinstance(self.finding, Bounded) else []
 
     @property
+    def error_floor(self) -> float | None:
+        """Whatever a classifier says in a gap, one of two worlds makes it wrong there at least half the time."""
+        subject = self.claim.subject
+        counts_errors = (
+            isinstance(subject, Metric)
+            and subject.name in ("error", "accuracy")
+            and "top" not in dict(subject.options)
+        )
+        return self.gap / 2 if self.gap and counts_errors and isinstance(self.finding, Bounded) else None
+
+    @property
     def reason(self) -> str:
         match self.finding:
             case Bounded():
@@ -204,7 +215,7 @@ class AssumptionStatus:
     target: str
     status: Literal["untested", "untestable", "not_rejected", "refuted"]
     detail: str = ""
-    p_value: float | None = None
+    group: Mapping[str, Any] = field(factory=dict)  # the value of `each`
 
     @property
     def name(self) -> str:
@@ -242,12 +253,16 @@ def outcome_of(requirement: Requirement, low: Number, high: Number) -> Outcome:
     """A claim holds, or fails, only if the whole range is on one side."""
 
     def beyond(a: Number, b: Number, strictly: bool) -> bool:
-        tied = a == b or (any(isinstance(n, float) for n in (a, b)) and math.isclose(a, b, rel_tol=1e-11, abs_tol=1e-13))
+        tied = a == b or (
+            any(isinstance(n, float) for n in (a, b)) and math.isclose(a, b, rel_tol=1e-11, abs_tol=1e-13)
+        )
         return (not strictly or abs(a) == math.inf) if tied else a > b
 
     strict = requirement.strict
     inside = beyond(low, requirement.low, strict) and beyond(requirement.high, high, strict)
-    outside = (low < math.inf and beyond(low, requirement.high, not strict)) or (high > -math.inf and beyond(requirement.low, high, not strict))
+    outside = (low < math.inf and beyond(low, requirement.high, not strict)) or (
+        high > -math.inf and beyond(requirement.low, high, not strict)
+    )
     if inside == outside:
         return "open"
     return "holds" if inside != requirement.negated else "fails"

@@ -6,7 +6,17 @@ from typing import TypeAlias
 from attrs import evolve, field, frozen
 
 from shiftspec.language.expr import Expr, Role, Variable, base_variables
-from shiftspec.language.spec import Assumption, Domain, Factor, Independence, Invariance, MissingAtRandom, Slack, Spec, Tilt
+from shiftspec.language.spec import (
+    Assumption,
+    Domain,
+    Factor,
+    Independence,
+    Invariance,
+    MissingAtRandom,
+    Slack,
+    Spec,
+    Tilt,
+)
 
 
 @frozen
@@ -74,6 +84,7 @@ class Take:
     where: Expr | None = None  # elsewhere the factor is unknown
     complete: tuple[Variable, ...] = ()  # only the rows that record these
     keep: tuple[Expr, ...] = field(default=(), eq=False)  # what later steps and the claim need
+    shown: frozenset[Expr] = field(default=frozenset(), eq=False)  # all that this origin's rows can speak for
 
 
 @frozen
@@ -117,6 +128,8 @@ class Plan:
     steps: tuple[Step, ...]
     given: tuple[Expr, ...] = ()
     keep: tuple[Expr, ...] = ()
+    tests: tuple[Expr, ...] = field(default=(), eq=False)  # cuts that merging similar rows must respect
+    partial: bool = False  # the steps only list what the samples show: no formula builds the law from them
 
     def every_step(self) -> Iterator[Step]:
         for step in self.steps:
@@ -130,13 +143,23 @@ class Plan:
 
     @property
     def samples(self) -> tuple[str, ...]:
-        origins = (s.origin if isinstance(s, Take) else s.sample for s in self.every_step() if not isinstance(s, Unmix))
+        origins = (
+            s.origin if isinstance(s, Take) else s.sample
+            for s in self.every_step()
+            if not isinstance(s, Unmix)
+        )
         return tuple(dict.fromkeys(origin for origin in origins if isinstance(origin, str)))
+
+    @property
+    def has_slack(self) -> bool:
+        return any(isinstance(step, Take) and step.slack for step in self.every_step())
 
     @property
     def borrowed(self) -> Take | None:
         """The second step, if the plan is one sample's rows completed by one factor from another."""
-        if len(self.steps) == 2 and all(isinstance(s, Take) and isinstance(s.origin, str) for s in self.steps):
+        if len(self.steps) == 2 and all(
+            isinstance(s, Take) and isinstance(s.origin, str) for s in self.steps
+        ):
             assert isinstance(self.steps[1], Take)
             return self.steps[1]
         return None

@@ -16,12 +16,26 @@ def conditioned(planner: Planner, question: Question, factor: Factor) -> tuple[i
 
 def proof_of(planner: Planner, question: Question, factor: Factor) -> Identified | None:
     graph = planner.graph
-    proof = graph.invariant_within(*conditioned(planner, question, factor), question.claim.slack, question.conditions)
+    proof = graph.invariant_within(
+        *conditioned(planner, question, factor), question.claim.slack, question.conditions
+    )
     if proof is None:
         return None
     uses = graph.assumptions(proof.uses)
-    pieces = [Factor(graph.nodes.named(use.new), graph.nodes.named(use.given)).written() for use in proof.steps]
-    steps = [f"{piece} carries over by {', '.join(f'`{a.name}`' for a in graph.assumptions(use.known.uses | use.by_independence))}."
-             for piece, use in zip(pieces, proof.steps, strict=True)]
-    formula = f"{factor.written()} follows from {' '.join(pieces[:8])}" if pieces else f"{factor.written()} is fixed by definition"
-    return Identified(Reasoning(uses, conditions_of(proof), (formula,), (*steps, f"{formula}."), shift_of(uses, planner.setting)))
+    pieces = [
+        Factor(graph.nodes.named(use.new), graph.nodes.named(use.given)).written() for use in proof.steps
+    ]
+    steps = [
+        f"{piece} carries over by {', '.join(f'`{a.name}`' for a in graph.assumptions(use.known.uses | use.by_independence))}."
+        for piece, use in zip(pieces, proof.steps, strict=True)
+    ]
+    formula = (
+        f"{factor.written()} follows from {' '.join(pieces[:8])}"
+        if pieces
+        else f"{factor.written()} is fixed by definition"
+    )
+    return Identified(
+        Reasoning(
+            uses, conditions_of(proof), (formula,), (*steps, f"{formula}."), shift_of(uses, planner.setting)
+        )
+    )

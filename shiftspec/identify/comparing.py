@@ -18,7 +18,19 @@ from shiftspec.identify.questions import Question
 from shiftspec.identify.refutation import is_impossible
 from shiftspec.identify.solving import stated_gap
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import ONE, Const, Expr, Mean, Op, Role, Type, base_variables, causes, conjunction, op
+from shiftspec.language.expr import (
+    ONE,
+    Const,
+    Expr,
+    Mean,
+    Op,
+    Role,
+    Type,
+    base_variables,
+    causes,
+    conjunction,
+    op,
+)
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Assumption, Factor, Invariance, Slack
 from shiftspec.law.rows import first_of_each
@@ -32,10 +44,16 @@ if TYPE_CHECKING:
     from shiftspec.identify.judge import Judge
 
 
-def _events(judge: "Judge", exprs: Sequence[Expr], others: Sequence[Expr]) -> tuple[list[tuple[Expr, ...]], bool]:
+def _events(
+    judge: "Judge", exprs: Sequence[Expr], others: Sequence[Expr]
+) -> tuple[list[tuple[Expr, ...]], bool]:
     """One event for each value that these take, and whether those are truly all their values."""
     statements = bearing_on(others, statements_of(judge.setting))
-    rows = space_for([], [*others, *(e for s in statements for e in mentions(s) if not roots([e]) - roots(others))], classes=classes_of(judge.setting)).rows
+    rows = space_for(
+        [],
+        [*others, *(e for s in statements for e in mentions(s) if not roots([e]) - roots(others))],
+        classes=classes_of(judge.setting),
+    ).rows
 
     def event(expr: Expr, cell: int) -> Expr:
         value = rows[expr][cell]
@@ -45,11 +63,15 @@ def _events(judge: "Judge", exprs: Sequence[Expr], others: Sequence[Expr]) -> tu
             return op("=", Op("decision", (expr,), Type("finite")), Const(Fraction(int(value.argmax()))))
         return op("<", op("abs", op("-", expr, Const(float(value)))), Const(1e-12))
 
-    whole = all(v.type.finite and not v.type.open for v in roots(exprs) if not causes(v)) and all(not v.inputs or v.type.finite for v in base_variables(exprs))
+    whole = all(v.type.finite and not v.type.open for v in roots(exprs) if not causes(v)) and all(
+        not v.inputs or v.type.finite for v in base_variables(exprs)
+    )
     return [tuple(event(expr, cell) for expr in exprs) for cell in first_of_each(*rows.groups(exprs))], whole
 
 
-def excesses(outcomes: Sequence[tuple[Expr, ...]], given: Sequence[Expr], slack: Slack | None) -> Iterator[Expr]:
+def excesses(
+    outcomes: Sequence[tuple[Expr, ...]], given: Sequence[Expr], slack: Slack | None
+) -> Iterator[Expr]:
     """Quantities that are all at most 0 just when the factor carries over at this value of what is given."""
 
     def chance(event: Sequence[Expr], role: Role) -> Expr:
@@ -57,7 +79,11 @@ def excesses(outcomes: Sequence[tuple[Expr, ...]], given: Sequence[Expr], slack:
 
     pairs = [(chance(event, "target"), chance(event, "source")) for event in outcomes]
     if slack and slack.kind == "tv":
-        distance = op("abs", op("-", *pairs[0])) if len(pairs) == 2 else op("/", op("total", *(op("abs", op("-", *pair)) for pair in pairs)), Const(Fraction(2)))
+        distance = (
+            op("abs", op("-", *pairs[0]))
+            if len(pairs) == 2
+            else op("/", op("total", *(op("abs", op("-", *pair)) for pair in pairs)), Const(Fraction(2)))
+        )
         yield op("-", distance, Const(slack.size))
         return
     for new, old in pairs:
@@ -70,16 +96,27 @@ def excesses(outcomes: Sequence[tuple[Expr, ...]], given: Sequence[Expr], slack:
 def _by_numbers(judge: "Judge", question: Question, factor: Factor) -> Outcome:
     setting = generously(judge.stated) if judge.has_counts else judge.setting
     where = conjunction(question.conditions) if question.conditions else None
-    claimed = Link(factor.of, factor.given, where=where, slack=question.claim.slack, origin=Assumption("", Invariance(factor)))
+    claimed = Link(
+        factor.of,
+        factor.given,
+        where=where,
+        slack=question.claim.slack,
+        origin=Assumption("", Invariance(factor)),
+    )
     if is_impossible(setting, [*bearing_on(factor.variables, statements_of(setting)), claimed]):
         return "fails"
     with suppress(OverBudget):
-        (outcomes, all_outcomes), (slices, all_slices) = (_events(judge, part, factor.variables) for part in (factor.of, factor.given))
+        (outcomes, all_outcomes), (slices, all_slices) = (
+            _events(judge, part, factor.variables) for part in (factor.of, factor.given)
+        )
         if not (all_outcomes and all_slices) or len(outcomes) * len(slices) > 200:
             return "open"
         for event in slices:
             with suppress(NoWorld, Undefined):
-                if any(range_of(setting, excess).high > 1e-9 for excess in excesses(outcomes, (*event, *question.conditions), question.claim.slack)):
+                if any(
+                    range_of(setting, excess).high > 1e-9
+                    for excess in excesses(outcomes, (*event, *question.conditions), question.claim.slack)
+                ):
                     return "open"
         return "holds"
     return "open"
@@ -88,16 +125,28 @@ def _by_numbers(judge: "Judge", question: Question, factor: Factor) -> Outcome:
 def _what_can_be_known(judge: "Judge", question: Question, factor: Factor) -> Verdict:
     """Identified if both domains' factors are; otherwise two worlds that differ in how one probability changes."""
     planner = judge.planner
-    ways = [planner.ways(role, *conditioned(planner, question, factor), question.conditions, False) for role in ("source", "target")]
+    ways = [
+        planner.ways(role, *conditioned(planner, question, factor), question.conditions, False)
+        for role in ("source", "target")
+    ]
     if all(ways):
         uses = planner.graph.assumptions(ways[0][0][0].uses | ways[1][0][0].uses)
         how = f"{factor.written()} can be found in both domains, and compared."
-        return Identified(Reasoning(uses, (*conditions_of(ways[0][0][0]), *conditions_of(ways[1][0][0])), (how,), (how,)))
+        return Identified(
+            Reasoning(uses, (*conditions_of(ways[0][0][0]), *conditions_of(ways[1][0][0])), (how,), (how,))
+        )
     verdict: Verdict = Undecided("no proof was found, and no two worlds that disagree")
     with suppress(OverBudget):
-        coarse = [[e if e.type.finite or e.type.vector else _half(e) for e in part] for part in (factor.of, factor.given)]
+        coarse = [
+            [e if e.type.finite or e.type.vector else _half(e) for e in part]
+            for part in (factor.of, factor.given)
+        ]
         (outcomes, _), (slices, _) = (_events(judge, part, [*coarse[0], *coarse[1]]) for part in coarse)
-        changes = (next(excesses([outcome], (*event, *question.conditions), None)) for event in slices for outcome in outcomes[1:])
+        changes = (
+            next(excesses([outcome], (*event, *question.conditions), None))
+            for event in slices
+            for outcome in outcomes[1:]
+        )
         verdicts = []
         for change in islice(changes, 12):
             verdicts.append(judge.verdict(change))
@@ -105,7 +154,9 @@ def _what_can_be_known(judge: "Judge", question: Question, factor: Factor) -> Ve
                 return evolve(found, bounds=None, sharp=None)
         known = [found for found in verdicts if isinstance(found, Identified)]
         if known and len(known) == len(verdicts) < 12:
-            uses = tuple(a for a in judge.setting.assumptions if any(a in found.reasoning.uses for found in known))
+            uses = tuple(
+                a for a in judge.setting.assumptions if any(a in found.reasoning.uses for found in known)
+            )
             return Identified(evolve(known[0].reasoning, uses=uses))
     return verdict
 
@@ -118,7 +169,10 @@ def _half(expr: Expr) -> Expr:
 def factor_answer(judge: "Judge", question: Question, factor: Factor) -> Answer:
     proof = proof_of(judge.planner, question, factor)
     if not judge.setting.states_numbers:
-        return evolve(judge.blank_answer(question, proof or _what_can_be_known(judge, question, factor)), outcome="holds" if proof else "open")
+        return evolve(
+            judge.blank_answer(question, proof or _what_can_be_known(judge, question, factor)),
+            outcome="holds" if proof else "open",
+        )
     outcome = "holds" if proof else _by_numbers(judge, question, factor)
     finding = proof or _what_can_be_known(judge, question, factor)
     if outcome != "open" and isinstance(finding, Undecided):
@@ -128,5 +182,10 @@ def factor_answer(judge: "Judge", question: Question, factor: Factor) -> Answer:
         event, share = found
         # Where the supports do not meet, there is nothing to disagree about; that is no evidence of invariance.
         empty = outcome == "holds" and (share.low > 1 - 1e-9 or not proof)
-        answer = evolve(answer, gap=share.low if share.is_point else None, gap_regions=(show(event),), outcome="open" if empty else outcome)
+        answer = evolve(
+            answer,
+            gap=share.low if share.is_point else None,
+            gap_regions=(show(event),),
+            outcome="open" if empty else outcome,
+        )
     return answer

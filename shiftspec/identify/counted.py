@@ -12,7 +12,8 @@ from attrs import evolve
 from shiftspec.findings import Ends
 from shiftspec.identify.numbers import bearing_on, only_facts, problem_for, range_of, roots
 from shiftspec.identify.planner import Planner
-from shiftspec.identify.refutation import least, refutation
+from shiftspec.identify.refutation import refutation
+from shiftspec.identify.slackening import least
 from shiftspec.identify.substitution import substituted
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.expr import Curve, Expr, Mean, Number, Op, conjunction, terms
@@ -31,17 +32,27 @@ Counted = tuple[Domain, Fact]
 
 
 def counted_facts(setting: Setting) -> list[Counted]:
-    return [(domain, fact) for domain in setting.domains for fact in domain.facts if fact.count or (domain.size and fact.low == fact.high)]
+    return [
+        (domain, fact)
+        for domain in setting.domains
+        for fact in domain.facts
+        if fact.count or (domain.size and fact.low == fact.high)
+    ]
 
 
 def with_facts(setting: Setting, change: Callable[[Domain, Fact], Fact]) -> Setting:
     counted = counted_facts(setting)
 
     def changed(domain: Domain) -> Domain:
-        return evolve(domain, facts=tuple(change(domain, fact) if (domain, fact) in counted else fact for fact in domain.facts))
+        return evolve(
+            domain,
+            facts=tuple(change(domain, fact) if (domain, fact) in counted else fact for fact in domain.facts),
+        )
 
     source = setting.spec.source
-    return evolve(setting, spec=evolve(setting.spec, source=source and changed(source)), target=changed(setting.target))
+    return evolve(
+        setting, spec=evolve(setting.spec, source=source and changed(source)), target=changed(setting.target)
+    )
 
 
 def _known_range(setting: Setting, domain: Domain, quantity: Expr) -> tuple[float, float]:
@@ -56,7 +67,9 @@ def rows_behind(setting: Setting, domain: Domain, fact: Fact) -> float:
     """A conditional figure was counted on part of the sample: the least part that the other facts allow."""
     if fact.count or not domain.size:
         return float(fact.count or 1)
-    events = [c for term in terms(expanded(fact.quantity, setting.spec.models)) for c in conditions_of(term) if c]
+    events = [
+        c for term in terms(expanded(fact.quantity, setting.spec.models)) for c in conditions_of(term) if c
+    ]
     shares = [_known_range(setting, domain, Mean(conjunction(event), (), domain.role))[0] for event in events]
     return max(1.0, domain.size * min(shares, default=1.0))
 
@@ -74,23 +87,34 @@ def plausible(setting: Setting, domain: Domain, fact: Fact, miss: float) -> tupl
     """The true values that could have led to this figure."""
     quantity, count = expanded(fact.quantity, setting.spec.models), rows_behind(setting, domain, fact)
     least_value, most = map(float, limits(quantity))
-    low, high = (float(np.clip(float(end), least_value, most)) for end in (fact.low - fact.rounding, fact.high + fact.rounding))
+    low, high = (
+        float(np.clip(float(end), least_value, most))
+        for end in (fact.low - fact.rounding, fact.high + fact.rounding)
+    )
     z = quantiles.student(1 - miss / 2, count - 1)
     if isinstance(quantity, Mean) and not quantity.of.type.binary:
         margin = z * standard_deviation(setting, domain, quantity) / math.sqrt(count)
     elif (least_value, most) == (0, 1):
-        return quantiles.proportion_limits(low, count, miss)[0], quantiles.proportion_limits(high, count, miss)[1]
+        return quantiles.proportion_limits(low, count, miss)[0], quantiles.proportion_limits(
+            high, count, miss
+        )[1]
     else:  # a spread, with room for tails heavier than the normal's
         margin = z * high / math.sqrt(count) if least_value == 0 else math.inf
     return max(least_value, low - margin), min(most, high + margin)
 
 
-def loosened(setting: Setting, miss: float, only: Sequence[Counted] | None = None, part: float = 1) -> Setting:
+def loosened(
+    setting: Setting, miss: float, only: Sequence[Counted] | None = None, part: float = 1
+) -> Setting:
     def loosen(domain: Domain, fact: Fact) -> Fact:
         if only is not None and (domain, fact) not in only:
             return fact
-        low, high = (Fraction(round(near + part * (far - near), 7)) if math.isfinite(far) else far
-                     for near, far in zip((float(fact.low), float(fact.high)), plausible(setting, domain, fact, miss), strict=True))
+        low, high = (
+            Fraction(round(near + part * (far - near), 7)) if math.isfinite(far) else far
+            for near, far in zip(
+                (float(fact.low), float(fact.high)), plausible(setting, domain, fact, miss), strict=True
+            )
+        )
         return evolve(fact, low=min(low, fact.low), high=max(high, fact.high))
 
     return with_facts(setting, loosen)
@@ -130,15 +154,26 @@ def _uncorrelated(setting: Setting, counted: Sequence[Counted]) -> bool:
         return False
     problem = problem_for(setting, statements_of(setting), ())
     world = problem.world(problem.roomy)
-    slopes = [sum(g for _, g in measure(q, lambda term: world[term.role]).term_gradients()) for q in quantities]
-    return all(counted[a][0] != counted[b][0] or abs(float((world[counted[a][0].role].weight * slopes[a] * slopes[b]).sum())) < 1e-9
-               for a, b in combinations(range(len(counted)), 2))
+    slopes = [
+        sum(g for _, g in measure(q, lambda term: world[term.role]).term_gradients()) for q in quantities
+    ]
+    return all(
+        counted[a][0] != counted[b][0]
+        or abs(float((world[counted[a][0].role].weight * slopes[a] * slopes[b]).sum())) < 1e-9
+        for a, b in combinations(range(len(counted)), 2)
+    )
 
 
 def counted_interval(setting: Setting, quantity: Expr, ends: Ends) -> Ends | None:
     """Errors of unrelated counts add in squares (Zou and Donner, 2008). Related ones get a joint region."""
-    linked = roots(e for s in bearing_on([quantity], statements_of(setting)) for e in mentions(s)) | roots([quantity])
-    counted = [(d, f) for d, f in counted_facts(setting) if not linked.isdisjoint(roots([expanded(f.quantity, setting.spec.models)]))]
+    linked = roots(e for s in bearing_on([quantity], statements_of(setting)) for e in mentions(s)) | roots(
+        [quantity]
+    )
+    counted = [
+        (d, f)
+        for d, f in counted_facts(setting)
+        if not linked.isdisjoint(roots([expanded(f.quantity, setting.spec.models)]))
+    ]
     if not counted:
         return None
     miss = 1 - setting.spec.confidence
@@ -157,8 +192,19 @@ def counted_interval(setting: Setting, quantity: Expr, ends: Ends) -> Ends | Non
             return joint
         singly = [under(loosened(setting, miss, [one])) for one in counted]
         low, high = (math.hypot(*(found[side] - ends[side] for found in singly)) for side in (0, 1))
-        if any(found[1] - found[0] < ends[1] - ends[0] + 1e-9 for found in singly) and under(loosened(setting, miss, counted)) != under(
-                loosened(setting, miss, [one for one, found in zip(counted, singly, strict=True) if found[1] - found[0] >= ends[1] - ends[0] + 1e-9])):
+        if any(found[1] - found[0] < ends[1] - ends[0] + 1e-9 for found in singly) and under(
+            loosened(setting, miss, counted)
+        ) != under(
+            loosened(
+                setting,
+                miss,
+                [
+                    one
+                    for one, found in zip(counted, singly, strict=True)
+                    if found[1] - found[0] >= ends[1] - ends[0] + 1e-9
+                ],
+            )
+        ):
             return joint  # some count matters only together with another
         return max(joint[0], ends[0] - low), min(joint[1], ends[1] + high)
     except (OverBudget, NoWorld, Undefined):

@@ -52,7 +52,11 @@ def _views(setting: Setting, statements: Sequence[Statement]) -> list[tuple[Obse
         views.append((evolve(seen, variables=recorded), None))
         for assumption in setting.assumptions:
             body = assumption.body
-            if isinstance(body, MissingAtRandom) and body.variable in seen.blank and seen.role in setting.roles_of(assumption):
+            if (
+                isinstance(body, MissingAtRandom)
+                and body.variable in seen.blank
+                and seen.role in setting.roles_of(assumption)
+            ):
                 views.append((evolve(seen, variables=(body.variable,), selected_on=recorded), body.slack))
     for statement in statements:
         if isinstance(statement, Stated) and isinstance(statement.line, KnownLaw):
@@ -107,18 +111,39 @@ def _hold(program: Program, space: Space, cells: Array, seen: Observation, slack
             chances = {}
             for value in np.unique(values[inside]).tolist():
                 members = inside[values[inside] == value]
-                parts[value], chances[value] = mass((members + 1 + side * space.size).tolist()), float(cells[side, members].sum() / total)
+                parts[value], chances[value] = (
+                    mass((members + 1 + side * space.size).tolist()),
+                    float(cells[side, members].sum() / total),
+                )
             if slack:
-                limit_by_slack(program, slack, {v: program.share(p, p) for v, p in chances.items()}, parts, whole)
+                limit_by_slack(
+                    program, slack, {v: program.share(p, p) for v, p in chances.items()}, parts, whole
+                )
             else:
-                program.equal_zero += [combine((1, parts[v]), (-p, whole)) for v, p in list(chances.items())[1:]]
+                program.equal_zero += [
+                    combine((1, parts[v]), (-p, whole)) for v, p in list(chances.items())[1:]
+                ]
 
 
-def _lookalikes(setting: Setting, statements: Sequence[Statement], space: Space, cells: Array,
-                views: Sequence[tuple[Observation, Slack | None]], checked: bool = True) -> tuple[Problem, Witness]:
+def _lookalikes(
+    setting: Setting,
+    statements: Sequence[Statement],
+    space: Space,
+    cells: Array,
+    views: Sequence[tuple[Observation, Slack | None]],
+    checked: bool = True,
+) -> tuple[Problem, Witness]:
     """The worlds that look like the one drawn, and that one as a point among them."""
     program = encode(statements, space, space.rows)
-    held = [*views, *((Observation("", role, tuple(base_variables(s.terms))), None) for s in statements if isinstance(s, Tilted) for role in BOTH)]
+    held = [
+        *views,
+        *(
+            (Observation("", role, tuple(base_variables(s.terms))), None)
+            for s in statements
+            if isinstance(s, Tilted)
+            for role in BOTH
+        ),
+    ]
     for seen, slack in held:
         _hold(program, space, cells, seen, slack)
     # Overlap and rank hold in the world drawn, and so in every world found strictly inside.
@@ -129,16 +154,23 @@ def _lookalikes(setting: Setting, statements: Sequence[Statement], space: Space,
     drawn = _world(space, cells)
 
     def accepts(world: World) -> bool:
-        return not checked or (fits(world, setting) and look_alike(drawn, world, [seen for seen, slack in views if not slack]))
+        return not checked or (
+            fits(world, setting) and look_alike(drawn, world, [seen for seen, slack in views if not slack])
+        )
 
     problem = Problem(statements, space, accepts, program=program, box=Box({}, {}))
     point = problem.point_of(cells)
-    showing: dict[Link | None, set[Role]] = {link: _showing_roles(link, views, space) for link in set(program.links.values())}
+    showing: dict[Link | None, set[Role]] = {
+        link: _showing_roles(link, views, space) for link in set(program.links.values())
+    }
     pins = {}
     for product in program.products:
         first = min(product.factor, default=0)
         role = BOTH[first > space.size]
-        if role in showing.get(program.links.get(product.share), ()) and min(product.result, default=1) <= program.cells:
+        if (
+            role in showing.get(program.links.get(product.share), ())
+            and min(product.result, default=1) <= program.cells
+        ):
             if at(product.factor, point) > 0:
                 pins[product.share] = (float(point[product.share]),) * 2
     problem.box = problem.box.narrowed(pins)
@@ -149,23 +181,40 @@ def _showing_roles(link: Link, views: Sequence[tuple[Observation, Slack | None]]
     """The domains in which a sample shows the linked factor."""
     rows, found = space.rows, set()
     for seen, slack in views:
-        shown, selected = ([e for e in exprs if rows.has(e)] for exprs in ((*seen.variables, *seen.selected_on), seen.selected_on))
+        shown, selected = (
+            [e for e in exprs if rows.has(e)]
+            for exprs in ((*seen.variables, *seen.selected_on), seen.selected_on)
+        )
         covers = rows.groups([*shown, *link.of, *link.given])[1] == rows.groups(shown)[1]
-        if not slack and seen.role in link.roles and covers and rows.groups([*link.given, *selected])[1] == rows.groups(link.given)[1]:
+        if (
+            not slack
+            and seen.role in link.roles
+            and covers
+            and rows.groups([*link.given, *selected])[1] == rows.groups(link.given)[1]
+        ):
             found.add(seen.role)
     return found - {"target"} if link.slack else found
 
 
-def _shapes(planner: Planner, statements: Sequence[Statement], quantity: Expr, observed: Sequence[Expr]) -> Iterator[tuple[Shape, int]]:
+def _shapes(
+    planner: Planner, statements: Sequence[Statement], quantity: Expr, observed: Sequence[Expr]
+) -> Iterator[tuple[Shape, int]]:
     """First merge variables that play the same part; if the space is still large, also those that fare alike."""
     everything = [quantity, *(e for s in statements for e in mentions(s))]
     variables, seen = relevant_variables(everything, observed)
-    fixed = set(base_variables(p for p in walk([*everything, *seen]) if not isinstance(p, Variable) or p.definition))
+    fixed = set(
+        base_variables(p for p in walk([*everything, *seen]) if not isinstance(p, Variable) or p.definition)
+    )
     fixed |= set(base_variables(e for s in statements if not isinstance(s, Link) for e in mentions(s)))
     free = sorted((v for v in variables if v not in fixed and not v.inputs), key=lambda v: v.name)
-    parts: dict[Variable, list[object]] = {v: [tuple(v in o.variables for o in planner.setting.observations),
-                                               tuple(v in o.selected_on for o in planner.setting.observations),
-                                               tuple(v in (other.inputs or ()) for other in variables if other.inputs)] for v in free}
+    parts: dict[Variable, list[object]] = {
+        v: [
+            tuple(v in o.variables for o in planner.setting.observations),
+            tuple(v in o.selected_on for o in planner.setting.observations),
+            tuple(v in (other.inputs or ()) for other in variables if other.inputs),
+        ]
+        for v in free
+    }
     status = {v: tuple(part) for v, part in parts.items()}
     for place, link in enumerate(s for s in statements if isinstance(s, Link)):
         for side, members in enumerate((link.of, link.given, link.across)):
@@ -177,15 +226,28 @@ def _shapes(planner: Planner, statements: Sequence[Statement], quantity: Expr, o
     if len(set(alike.values())) > 3:
         knowledge, nodes = planner.knowing("target", (), False), planner.nodes
         reachable = knowledge.derive.reachable(0, knowledge.direct)
-        near = {e for s in statements if isinstance(s, Link) and not roots([quantity]).isdisjoint(s.of) for e in s.given}
+        near = {
+            e
+            for s in statements
+            if isinstance(s, Link) and not roots([quantity]).isdisjoint(s.of)
+            for e in s.given
+        }
         fate: dict[Variable, object] = {v: (status[v], bool(nodes.node(v) & reachable)) for v in free}
         for keep, constant in ((1, False), (2, False), (2, True), (0, True)):
-            yield Shape(0, _merge(dict(sorted(fate.items(), key=lambda item: item[0] not in near)), keep, constant)), QUICK_CELLS
+            yield (
+                Shape(
+                    0,
+                    _merge(dict(sorted(fate.items(), key=lambda item: item[0] not in near)), keep, constant),
+                ),
+                QUICK_CELLS,
+            )
     yield Shape(0, _merge(alike, 1)), MOST_CELLS
     yield Shape(1, _merge(alike, 2)), MOST_CELLS
 
 
-def _merge(kinds: "dict[Variable, object] | dict[Variable, tuple[object, ...]]", keep: int, constant: bool = False) -> dict[Variable, Variable | None]:
+def _merge(
+    kinds: "dict[Variable, object] | dict[Variable, tuple[object, ...]]", keep: int, constant: bool = False
+) -> dict[Variable, Variable | None]:
     leaders: dict[object, list[Variable]] = {}
     merged: dict[Variable, Variable | None] = {}
     for variable, kind in kinds.items():
@@ -197,15 +259,32 @@ def _merge(kinds: "dict[Variable, object] | dict[Variable, tuple[object, ...]]",
     return merged
 
 
-def _spread_in(setting: Setting, statements: Sequence[Statement], space: Space, cells: Array, quantity: Expr, thorough: bool) -> Spread:
+def _spread_in(
+    setting: Setting,
+    statements: Sequence[Statement],
+    space: Space,
+    cells: Array,
+    quantity: Expr,
+    thorough: bool,
+) -> Spread:
     views = _views(setting, statements)
     problem, drawn = _lookalikes(setting, statements, space, cells, views)
     if problem.value(quantity, drawn.edge) is None:
         raise Undefined("it has no value in the worlds tried")
     hidden = outcomes_in(setting, quantity)
-    blind = [(evolve(seen, variables=tuple(e for e in seen.variables if hidden.isdisjoint(base_variables([e])))), slack)
-             for seen, slack in views if hidden and hidden.isdisjoint(base_variables(seen.selected_on))]
-    ignorant, start = _lookalikes(setting, ignorance(setting, quantity, statements), space, cells, blind, checked=False)
+    blind = [
+        (
+            evolve(
+                seen, variables=tuple(e for e in seen.variables if hidden.isdisjoint(base_variables([e])))
+            ),
+            slack,
+        )
+        for seen, slack in views
+        if hidden and hidden.isdisjoint(base_variables(seen.selected_on))
+    ]
+    ignorant, start = _lookalikes(
+        setting, ignorance(setting, quantity, statements), space, cells, blind, checked=False
+    )
     widest = [end.reached for end in ignorant.local_extremes(quantity, start)]
     ends = problem.local_extremes(quantity, drawn, [w or 0.0 for w in widest])
     if thorough and Spread(problem, ends, False).width < APART and not problem.is_polytope:
@@ -213,7 +292,11 @@ def _spread_in(setting: Setting, statements: Sequence[Statement], space: Space, 
             problem.box = problem.search(budget=1e7).tightened(problem.box) or problem.box
         ends = problem.extremes(quantity, 3e5, drawn)
     scale = max(1e-3, (widest[1] or 0) - (widest[0] or 0))
-    return Spread(problem, ends, all(abs((end.reached or 0) - (w or 0)) < 1e-3 * scale for end, w in zip(ends, widest, strict=True)))
+    return Spread(
+        problem,
+        ends,
+        all(abs((end.reached or 0) - (w or 0)) < 1e-3 * scale for end, w in zip(ends, widest, strict=True)),
+    )
 
 
 def spread_of(planner: Planner, quantity: Expr) -> Spread:
@@ -226,12 +309,23 @@ def spread_of(planner: Planner, quantity: Expr) -> Spread:
         try:
             if shape in tried:
                 continue
-            space = space_for(statements, [quantity], observed, shape=shape, classes=classes_of(setting), most=most)
+            space = space_for(
+                statements, [quantity], observed, shape=shape, classes=classes_of(setting), most=most
+            )
             tried.append(shape)
             draws = (_draw(statements, space, setting, seed) for seed in range(DRAWS))
             found: list[Spread] = []
             for cells in (cells for cells in draws if cells is not None):
-                found.append(_spread_in(setting, statements, space, cells, quantity, thorough=len(shape.merged) < 8 and not found))
+                found.append(
+                    _spread_in(
+                        setting,
+                        statements,
+                        space,
+                        cells,
+                        quantity,
+                        thorough=len(shape.merged) < 8 and not found,
+                    )
+                )
                 if not found[-1].as_if_ignorant or space.size > 100:
                     break  # another draw could only show limits that these numbers happen not to impose
         except (OverBudget, Undefined) as error:
@@ -249,9 +343,15 @@ def spread_of(planner: Planner, quantity: Expr) -> Spread:
 def _proves_one_value(spread: Spread, quantity: Expr) -> bool:
     """Linear equations that fix a smooth quantity at random numbers fix it at almost all numbers."""
     problem = spread.problem
-    if not problem.space.faithful or problem.space.functions or any(isinstance(s, Tilted) for s in problem.statements):
+    if (
+        not problem.space.faithful
+        or problem.space.functions
+        or any(isinstance(s, Tilted) for s in problem.statements)
+    ):
         return False
-    kinked = any(isinstance(part, Op) and part.name in ("abs", "min", "max") for part in arithmetic_parts(quantity))
+    kinked = any(
+        isinstance(part, Op) and part.name in ("abs", "min", "max") for part in arithmetic_parts(quantity)
+    )
     start = spread.ends[0].witness
     with suppress(OverBudget, NoWorld):
         ranges = [problem.extremes(part, 3e5, start) for part in (terms(quantity) if kinked else [quantity])]

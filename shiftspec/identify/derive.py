@@ -52,7 +52,11 @@ class Derivation:
 
     @property
     def cost(self) -> tuple[int, int, float]:
-        return (sum(bool(use.known.weakness) for use in self.steps), self.uses.bit_count(), sum(use.known.cost for use in self.steps))
+        return (
+            sum(bool(use.known.weakness) for use in self.steps),
+            self.uses.bit_count(),
+            sum(use.known.cost for use in self.steps),
+        )
 
 
 @frozen(eq=False)
@@ -86,7 +90,9 @@ class Deriver:
                 supplies[bit].append(known)
         reachable = self.reachable(settled, knowns)
         order, seen = count(), set()
-        queue: list[tuple[tuple[int, int, int, int], int, tuple[Use, ...], int]] = [((0, 0, 0, 0), goal, (), 0)]
+        queue: list[tuple[tuple[int, int, int, int], int, tuple[Use, ...], int]] = [
+            ((0, 0, 0, 0), goal, (), 0)
+        ]
         while queue and len(seen) < MOST_STATES:
             (weak, *_), goal, steps, uses = heapq.heappop(queue)
             goal = nodes.essential(goal & ~settled, self.known_only, given)
@@ -99,13 +105,20 @@ class Deriver:
             seen.add(state)
             moves: list[tuple[int, Use | None]] = []
             for known in dict.fromkeys(known for bit in bits(goal) for known in supplies[bit]):
-                moves += [(rest, use) for rest, use in self.peel(goal, given, known) if not within(goal, rest)]
+                moves += [
+                    (rest, use) for rest, use in self.peel(goal, given, known) if not within(goal, rest)
+                ]
             for bit in bits(goal):
                 parts = nodes.parts.get(bit, None if self.known_only else nodes.inputs.get(bit))
                 moves += [] if parts is None else [(goal & ~bit | parts, None)]
             for rest, use in moves:
                 used = uses | (use.known.uses | use.by_independence if use else 0)
-                rank = weak + bool(use and use.known.weakness), used.bit_count(), (rest & ~settled).bit_count(), next(order)
+                rank = (
+                    weak + bool(use and use.known.weakness),
+                    used.bit_count(),
+                    (rest & ~settled).bit_count(),
+                    next(order),
+                )
                 heapq.heappush(queue, (rank, rest, (*steps, use) if use else steps, used))
 
     def reachable(self, start: int, knowns: Sequence[Known]) -> int:

@@ -19,19 +19,28 @@ from shiftspec.worlds.simplex import rational
 
 def under_law(term: Term, law: KnownLaw) -> Number | None:
     low, high = map(float, law.variable.type.limits)
-    kinks = [op(">", *(*p.args, ZERO)[:2])
-             for p in walk([term]) if isinstance(p, Op) and p.name in ("abs", "min", "max")]
+    kinks = [
+        op(">", *(*p.args, ZERO)[:2])
+        for p in walk([term])
+        if isinstance(p, Op) and p.name in ("abs", "min", "max")
+    ]
     cuts = [*cuts_of(law.variable, [term, *kinks]), low, high]
     values = []
     for reach in (30, 60):  # an integral that depends on how far out we go does not exist
         rows = quadrature(law, cuts, reach)
         try:
-            values.append(float(term_value(term, rows.take((rows[law.variable] >= low) & (rows[law.variable] <= high)))[0]))
+            values.append(
+                float(
+                    term_value(term, rows.take((rows[law.variable] >= low) & (rows[law.variable] <= high)))[0]
+                )
+            )
         except Undefined:
             return None
     if not math.isclose(*values, rel_tol=1e-8, abs_tol=1e-12):
         return None
-    return rational(values[1], 1e-13) if abs(values[1]) > 1e-9 else Fraction(0) if not cuts[:-2] else values[1]
+    return (
+        rational(values[1], 1e-13) if abs(values[1]) > 1e-9 else Fraction(0) if not cuts[:-2] else values[1]
+    )
 
 
 def _law_from_tables(plan: Plan, tables: Mapping[str, Rows]) -> Rows | None:

@@ -29,7 +29,11 @@ class AssumptionGraph:
         self.nodes = Nodes([*setting.spec.variables.values(), *mentioned])
         self.small = len(setting.assumptions) <= FEW_ASSUMPTIONS
         self.stated = [(assumption, 1 << place) for place, assumption in enumerate(setting.assumptions)]
-        self.diagrams = [(SelectionDiagram(a.body, self.nodes), a, bit) for a, bit in self.stated if isinstance(a.body, Diagram)]
+        self.diagrams = [
+            (SelectionDiagram(a.body, self.nodes), a, bit)
+            for a, bit in self.stated
+            if isinstance(a.body, Diagram)
+        ]
         self.independent = {role: self.independences(role) for role in ROLES}
         self.implications: dict[tuple[Expr, tuple[Expr, ...]], bool] = {}
 
@@ -38,10 +42,16 @@ class AssumptionGraph:
 
     def independences(self, role: Role) -> Independences:
         of, roles_of = self.nodes.of, self.setting.roles_of
-        stated = [Separation(of(a.body.left), of(a.body.right), of(a.body.given), bit)
-                  for a, bit in self.stated if isinstance(a.body, Independence) and role in roles_of(a)]
-        diagrams = [(diagram, bit) for diagram, a, bit in self.diagrams
-                    if role in roles_of(a) or (isinstance(a.body, Diagram) and a.body.stable)]
+        stated = [
+            Separation(of(a.body.left), of(a.body.right), of(a.body.given), bit)
+            for a, bit in self.stated
+            if isinstance(a.body, Independence) and role in roles_of(a)
+        ]
+        diagrams = [
+            (diagram, bit)
+            for diagram, a, bit in self.diagrams
+            if role in roles_of(a) or (isinstance(a.body, Diagram) and a.body.stable)
+        ]
         return Independences(self.nodes, stated, diagrams)
 
     def independent_in_both(self, left: int, right: int, given: int) -> int | None:
@@ -56,10 +66,16 @@ class AssumptionGraph:
         for assumption, bit in self.stated:
             match body := assumption.body:
                 case Invariance(factor=factor):
-                    found.append(Known(of(factor.variables), of(factor.given), bit, where=body.where, slack=body.slack))
+                    found.append(
+                        Known(of(factor.variables), of(factor.given), bit, where=body.where, slack=body.slack)
+                    )
                 case Diagram():
                     stable = set(body.stable)
-                    found += [Known(of([v, *parents]), of(parents), bit) for v, parents in body.parents if v in stable]
+                    found += [
+                        Known(of([v, *parents]), of(parents), bit)
+                        for v, parents in body.parents
+                        if v in stable
+                    ]
         return [*found, *self.unions(found), *(self.intersections(found) if self.small else ())]
 
     def unions(self, axioms: Sequence[Known]) -> Iterator[Known]:
@@ -79,8 +95,17 @@ class AssumptionGraph:
         exact = [axiom for axiom in axioms if axiom.uses and axiom.where is None and axiom.slack is None]
         for first, second in combinations(exact, 2):
             whole, shared = first.whole & second.whole, first.given & second.given
-            free = nodes.essential(whole & ~shared, known_only=False) == whole & ~shared == nodes.roots(whole & ~shared)
-            if within(first.given | second.given, whole) and shared not in (first.given, second.given) and free and self.unrestricted(whole):
+            free = (
+                nodes.essential(whole & ~shared, known_only=False)
+                == whole & ~shared
+                == nodes.roots(whole & ~shared)
+            )
+            if (
+                within(first.given | second.given, whole)
+                and shared not in (first.given, second.given)
+                and free
+                and self.unrestricted(whole)
+            ):
                 condition = f"connected support: both domains have every combination of {show_all(nodes.named(whole))}"
                 yield Known(whole, shared, first.uses | second.uses, (condition,))
         for axiom in exact if any(i.stated or i.diagrams for i in self.independent.values()) else ():
@@ -89,7 +114,9 @@ class AssumptionGraph:
                 if idle := self.independent_in_both(axiom.whole & ~axiom.given, bit, given & ~bit):
                     given, uses = given & ~bit, uses | idle
             if given != axiom.given and self.unrestricted(axiom.given):
-                condition = f"overlap: the two domains share their values of {show_all(nodes.named(axiom.given))}"
+                condition = (
+                    f"overlap: the two domains share their values of {show_all(nodes.named(axiom.given))}"
+                )
                 yield Known(axiom.whole & ~axiom.given | given, given, uses, (condition,))
 
     def unrestricted(self, mask: int) -> bool:
@@ -109,24 +136,40 @@ class AssumptionGraph:
             self.implications[known.where, context] = implied(self.setting, context, known.where)
         return self.implications[known.where, context]
 
-    def carried(self, of: int, given: int, context: tuple[Expr, ...] = (), with_slack: bool = False) -> Iterator[Derivation]:
+    def carried(
+        self, of: int, given: int, context: tuple[Expr, ...] = (), with_slack: bool = False
+    ) -> Iterator[Derivation]:
         """Proofs that P(of | given) is the same in both domains, or with `with_slack` nearly so."""
-        usable = [evolve(axiom, whole=self.nodes.fixed(axiom.whole)) for axiom in self.axioms
-                  if axiom.uses and (with_slack or not axiom.slack) and self.applies(axiom, context)]
+        usable = [
+            evolve(axiom, whole=self.nodes.fixed(axiom.whole))
+            for axiom in self.axioms
+            if axiom.uses and (with_slack or not axiom.slack) and self.applies(axiom, context)
+        ]
         if with_slack:  # a ratio on a joint law allows its square on a conditional
-            usable += [evolve(a, given=a.given | given & a.whole, slack=Slack("ratio", a.slack.size**2))
-                       for a in usable if a.slack and a.slack.kind != "tv" and given & a.whole & ~a.given]
+            usable += [
+                evolve(a, given=a.given | given & a.whole, slack=Slack("ratio", a.slack.size**2))
+                for a in usable
+                if a.slack and a.slack.kind != "tv" and given & a.whole & ~a.given
+            ]
         for diagram, _, bit in self.diagrams:
             if diagram.invariant(of, given):
                 usable.append(Known(of | given, given, bit))
-        only_a_diagram = len(self.diagrams) == len(self.stated) == 1 and self.diagrams[0][0].covers(of | given)
-        usable = [known for known in usable if known.whole == of | given and known.given == given] if only_a_diagram else usable
+        only_a_diagram = len(self.diagrams) == len(self.stated) == 1 and self.diagrams[0][0].covers(
+            of | given
+        )
+        usable = (
+            [known for known in usable if known.whole == of | given and known.given == given]
+            if only_a_diagram
+            else usable
+        )
         return Deriver(self.nodes, self.independent_in_both, False, self.small)(of, given, usable)
 
     def invariant(self, of: int, given: int, context: tuple[Expr, ...] = ()) -> Derivation | None:
         return next(self.carried(of, given, context), None)
 
-    def invariant_within(self, of: int, given: int, slack: Slack | None, context: tuple[Expr, ...]) -> Derivation | None:
+    def invariant_within(
+        self, of: int, given: int, slack: Slack | None, context: tuple[Expr, ...]
+    ) -> Derivation | None:
         proofs = self.carried(of, given, context, with_slack=slack is not None)
         return next((proof for proof in islice(proofs, 50) if self.stays_within(proof, slack, of)), None)
 
@@ -136,10 +179,16 @@ class AssumptionGraph:
         if not slacks or allowed is None:
             return not slacks
         if allowed.kind == "tv":
-            return sum(s.size if s.kind == "tv" else (s.size - 1) / (s.size + 1) for s in slacks) <= allowed.size
+            return (
+                sum(s.size if s.kind == "tv" else (s.size - 1) / (s.size + 1) for s in slacks) <= allowed.size
+            )
         if any(s.kind == "tv" for s in slacks):
             return False
         ratio = reduce(lambda a, b: a * b, (s.size for s in slacks))
         only = proof.steps[0].known
-        same_odds = len(proof.steps) == 1 and slacks[0].kind == "odds" and within(only.whole, self.nodes.fixed(of | only.given))
+        same_odds = (
+            len(proof.steps) == 1
+            and slacks[0].kind == "odds"
+            and within(only.whole, self.nodes.fixed(of | only.given))
+        )
         return (ratio if allowed.kind == "ratio" or same_odds else ratio**2) <= allowed.size

@@ -43,13 +43,21 @@ class Independences:
     def prove(self, left: int, right: int, given: int) -> int | None:
         found = [uses for diagram, uses in self.diagrams if diagram.separates(left, right, given)][:1]
         if not found and self.stated:
-            found = [uses for uses in (self.grow(left, right, given), self.grow(right, left, given)) if uses is not None]
+            found = [
+                uses
+                for uses in (self.grow(left, right, given), self.grow(right, left, given))
+                if uses is not None
+            ]
         if found:
             return min(found, key=int.bit_count)
         if not self.stated and len(self.diagrams) < 2:
             return None
         for one, other in ((left, right), (right, left)):  # contraction, a variable at a time
-            for part in bits(one) if 1 < one.bit_count() <= LARGEST_SPLIT and other.bit_count() <= LARGEST_SPLIT else ():
+            for part in (
+                bits(one)
+                if 1 < one.bit_count() <= LARGEST_SPLIT and other.bit_count() <= LARGEST_SPLIT
+                else ()
+            ):
                 first = self(part, other, given)
                 if first is not None and (rest := self(one & ~part, other, given | part)) is not None:
                     return first | rest
@@ -58,15 +66,22 @@ class Independences:
     def grow(self, subject: int, others: int, given: int) -> int | None:
         """Find ever larger sets that the subject is independent of, until one holds the others."""
         fixed = self.nodes.fixed
-        sides = [(fixed(near | s.given), fixed(far | s.given), s) for s in self.stated
-                 for near, far in ((s.left, s.right), (s.right, s.left))]
+        sides = [
+            (fixed(near | s.given), fixed(far | s.given), s)
+            for s in self.stated
+            for near, far in ((s.left, s.right), (s.right, s.left))
+        ]
         reached = {fixed(given): 0}
         queue = list(reached)
         for known in queue:
             for near, far, statement in sides:
                 # Weak union admits a condition from either side, but not a function of both: that is a collider.
                 wider = fixed(far | known & near)
-                applies = within(statement.given, known) and within(given, wider) and within(subject, fixed(near | known & far))
+                applies = (
+                    within(statement.given, known)
+                    and within(given, wider)
+                    and within(subject, fixed(near | known & far))
+                )
                 applies = applies and within(self.nodes.essential(given, known_only=False), near | far)
                 if applies and wider not in reached and len(reached) < 500:
                     reached[wider] = reached[known] | statement.uses

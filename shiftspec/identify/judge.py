@@ -5,14 +5,26 @@ from functools import cached_property
 
 from attrs import evolve
 
-from shiftspec.findings import Alternative, Answer, Ends, Figure, Identified, Reasoning, Refuted, Undecided, Verdict, outcome_of
+from shiftspec.findings import (
+    Alternative,
+    Answer,
+    Ends,
+    Figure,
+    Identified,
+    Reasoning,
+    Refuted,
+    Undecided,
+    Verdict,
+    outcome_of,
+)
 from shiftspec.identify.carrying import proof_of
 from shiftspec.identify.explain import reasoning, shift_of
 from shiftspec.identify.planner import Planner, Route
 from shiftspec.identify.questions import Question, thresholds_of
 from shiftspec.identify.substitution import Substituted, constant_value, substituted
-from shiftspec.language.expr import Expr
-from shiftspec.language.spec import Factor
+from shiftspec.language.expr import Expr, Variable
+from shiftspec.language.printing import show
+from shiftspec.language.spec import Assumption, Factor, Invariance
 from shiftspec.plan import Setting
 
 
@@ -47,12 +59,22 @@ class Judge:
     def by_cancelling(self, quantity: Expr) -> tuple[Substituted, Identified | None]:
         simpler = substituted(self.planner, quantity)
         value = constant_value(simpler.quantity)
-        how = "Its terms carry over from the source, where they are known or cancel." if simpler.uses else "It follows from the stated laws and figures."
-        why = Reasoning(simpler.uses, simpler.conditions, (how,), (how,), shift_of(simpler.uses, self.setting))
+        how = (
+            "Its terms carry over from the source, where they are known or cancel."
+            if simpler.uses
+            else "It follows from the stated laws and figures."
+        )
+        why = Reasoning(
+            simpler.uses, simpler.conditions, (how,), (how,), shift_of(simpler.uses, self.setting)
+        )
         return simpler, None if value is None else Identified(why, value)
 
     def by_route(self, routes: Sequence[Route]) -> Identified:
-        return Identified(reasoning(routes[0], self.setting), None, tuple(Alternative(tuple(a.name for a in r.uses)) for r in routes[1:]))
+        return Identified(
+            reasoning(routes[0], self.setting),
+            None,
+            tuple(Alternative(tuple(a.name for a in r.uses)) for r in routes[1:]),
+        )
 
     def settled_by_facts(self, quantity: Expr) -> Identified | Undecided | None:
         """An answer that no sample could change."""
@@ -72,12 +94,19 @@ class Judge:
             return self.by_route(routes)
         from shiftspec.identify.solving import without_proof
 
-        return without_proof(self.planner, quantity, self.by_cancelling(quantity)[0], self.identifies(quantity) if with_repairs else None)
+        return without_proof(
+            self.planner,
+            quantity,
+            self.by_cancelling(quantity)[0],
+            self.identifies(quantity) if with_repairs else None,
+        )
 
     def identifies(self, quantity: Expr) -> Callable[[Setting], bool]:
         def test(changed: Setting) -> bool:
             judge = Judge(changed)
-            found = bool(judge.planner.routes(quantity)) or isinstance(judge.settled_by_facts(quantity), Identified)
+            found = bool(judge.planner.routes(quantity)) or isinstance(
+                judge.settled_by_facts(quantity), Identified
+            )
             if found and changed.states_numbers:
                 from shiftspec.identify.refutation import refutation
 
@@ -86,14 +115,41 @@ class Judge:
 
         return test
 
+    def notes_on_laws(self, uses: Sequence[Assumption]) -> list[str]:
+        laws = [{law.variable: law for law in domain.laws} for domain in self.stated.domains]
+        given = [
+            e
+            for a in uses
+            if isinstance(a.body, Invariance)
+            for e in a.body.factor.given
+            if len(laws) == 2 and e in laws[0] and e in laws[1]
+        ]
+        if not given:
+            return []
+        from shiftspec.worlds.laws import ratio_has_infinite_variance
+
+        return [
+            f"The known density ratio of {show(e)} has infinite variance: weighted estimates converge slowly, and rest on a few rows."
+            for e in dict.fromkeys(given)
+            if isinstance(e, Variable) and ratio_has_infinite_variance(laws[0][e], laws[1][e])
+        ]
+
     def blank_answer(self, question: Question, finding: Verdict) -> Answer:
-        return Answer(question.claim, self.stated.target.name, question.group, finding, thresholds=thresholds_of(question.claim, self.stated.spec))
+        return Answer(
+            question.claim,
+            self.stated.target.name,
+            question.group,
+            finding,
+            thresholds=thresholds_of(question.claim, self.stated.spec),
+        )
 
     def answer(self, question: Question) -> Answer:
         if self.refuted:
             return self.blank_answer(question, self.refuted)
         if isinstance(question.subject, Factor):
-            if not self.setting.states_numbers and (proof := proof_of(self.planner, question, question.subject)):
+            if not self.setting.states_numbers and (
+                proof := proof_of(self.planner, question, question.subject)
+            ):
                 return evolve(self.blank_answer(question, proof), outcome="holds")
             from shiftspec.identify.comparing import factor_answer
 
@@ -102,6 +158,7 @@ class Judge:
 
     def with_numbers(self, question: Question, quantity: Expr, finding: Verdict) -> Answer:
         answer = self.blank_answer(question, finding)
+        answer = evolve(answer, notes=tuple(self.notes_on_laws(answer.reasoning.uses)))
         value = finding.value if isinstance(finding, Identified) else None
         exact = answer.bounds if value is None else (value, value)
         interval: Ends | None = None

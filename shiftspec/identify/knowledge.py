@@ -22,19 +22,33 @@ MOST_UNMIXINGS = 400
 class Knowledge:
     """For one role, in the `context` of a claim's conditions. `loose` admits factors that are only bounded."""
 
-    def __init__(self, graph: AssumptionGraph, stated: Sequence[Observation], role: Role, context: tuple[Expr, ...],
-                 loose: bool, borrows: bool = True) -> None:
+    def __init__(
+        self,
+        graph: AssumptionGraph,
+        stated: Sequence[Observation],
+        role: Role,
+        context: tuple[Expr, ...],
+        loose: bool,
+        borrows: bool = True,
+    ) -> None:
         self.graph, self.nodes, self.setting = graph, graph.nodes, graph.setting
         self.stated, self.role, self.context, self.loose, self.borrows = stated, role, context, loose, borrows
         self.derive = Deriver(self.nodes, graph.independent[role], True, graph.small)
 
     @cached_property
     def lender(self) -> "Knowledge":
-        return Knowledge(self.graph, self.stated, "target" if self.role == "source" else "source", (), self.loose, False)
+        return Knowledge(
+            self.graph, self.stated, "target" if self.role == "source" else "source", (), self.loose, False
+        )
 
     @cached_property
     def own(self) -> list[Known]:
-        found = [known for seen in (*self.setting.observations, *self.stated) if seen.role == self.role for known in self.observed(seen)]
+        found = [
+            known
+            for seen in (*self.setting.observations, *self.stated)
+            if seen.role == self.role
+            for known in self.observed(seen)
+        ]
         return [known for known in found if self.loose or not known.weakness]
 
     def observed(self, seen: Observation) -> Iterator[Known]:
@@ -46,17 +60,33 @@ class Knowledge:
         if not seen.blank:
             yield Known(whole, given, step=take, cost=cost)
             return
-        recorded = nodes.computable(nodes.of(e for e in seen.variables if set(seen.blank).isdisjoint(base_variables([e]))))
+        recorded = nodes.computable(
+            nodes.of(e for e in seen.variables if set(seen.blank).isdisjoint(base_variables([e])))
+        )
         yield Known(recorded | given, given, step=take)
-        yield Known(whole, given, step=take, weakness=f"{show_all(seen.blank)} is blank in some rows of {seen.name}")
-        excuses = [(a, a.body, bit) for a, bit in self.graph.stated if isinstance(a.body, MissingAtRandom)
-                   and self.role in self.setting.roles_of(a) and a.body.variable in seen.blank and within(nodes.of(a.body.given), recorded)]
+        yield Known(
+            whole, given, step=take, weakness=f"{show_all(seen.blank)} is blank in some rows of {seen.name}"
+        )
+        excuses = [
+            (a, a.body, bit)
+            for a, bit in self.graph.stated
+            if isinstance(a.body, MissingAtRandom)
+            and self.role in self.setting.roles_of(a)
+            and a.body.variable in seen.blank
+            and within(nodes.of(a.body.given), recorded)
+        ]
         for assumption, body, bit in excuses:
             complete = nodes.computable(recorded | nodes.node(body.variable))
             condition = f"overlap: {seen.name} records {body.variable.name} for some rows at every value of {show_all(body.given)}"
-            yield Known(complete, given | (recorded if body.slack else nodes.of(body.given)), bit, (condition,) * bool(body.given),
-                        evolve(take, assumption=assumption, complete=(body.variable,), slack=body.slack),
-                        slack=body.slack, weakness=f"the slack in `{assumption.name}`" if body.slack else "")
+            yield Known(
+                complete,
+                given | (recorded if body.slack else nodes.of(body.given)),
+                bit,
+                (condition,) * bool(body.given),
+                evolve(take, assumption=assumption, complete=(body.variable,), slack=body.slack),
+                slack=body.slack,
+                weakness=f"the slack in `{assumption.name}`" if body.slack else "",
+            )
 
     def borrow(self, axiom: Known, donor: Known, whole: int, given: int) -> Iterator[Known]:
         nodes, setting = self.nodes, self.setting
@@ -67,19 +97,40 @@ class Knowledge:
         names = nodes.named(nodes.essential(given, known_only=False))
         slack = axiom.slack
         if slack and slack.kind == "odds" and not within(axiom.whole, nodes.fixed(whole)):
-            slack = Slack("ratio", slack.size)  # odds do not survive merging values; the ratio that they imply does
+            slack = Slack(
+                "ratio", slack.size
+            )  # odds do not survive merging values; the ratio that they imply does
         where = None if self.graph.applies(axiom, self.context) else axiom.where
-        weakness = f"the slack in {label}" if slack else f"{label} holds only where {show(where)}" if where else donor.weakness
+        weakness = (
+            f"the slack in {label}"
+            if slack
+            else f"{label} holds only where {show(where)}"
+            if where
+            else donor.weakness
+        )
         lender, borrower = setting.name_of(self.lender.role), setting.name_of(self.role)
         if not weakness and not self.overlap_possible(names):
             weakness = f"support gap: {borrower} can have values of {show_all(names)} that {lender} cannot"
-        if donor.weakness and (given != nodes.computable(given) & given or within(nodes.of(setting.outcomes) & donor.whole, given) or donor.slack):
+        if donor.weakness and (
+            given != nodes.computable(given) & given
+            or within(nodes.of(setting.outcomes) & donor.whole, given)
+            or donor.slack
+        ):
             return  # blanks can be bounded only in what is borrowed, not in what it is conditioned on
         if self.loose or not weakness:
-            overlap = f"overlap: every value of {show_all(names)} in {borrower} also occurs in {lender}"
-            yield Known(whole, given, axiom.uses | donor.uses, (*donor.conditions, *axiom.conditions, *[overlap] * bool(names)),
-                        evolve(donor.step, assumption=assumption, slack=slack, where=where), slack=slack, weakness=weakness,
-                        cost=donor.cost + 0.1)
+            overlap = (
+                f"overlap: every value of {setting.spec.short(names)} in {borrower} also occurs in {lender}"
+            )
+            yield Known(
+                whole,
+                given,
+                axiom.uses | donor.uses,
+                (*donor.conditions, *axiom.conditions, *[overlap] * bool(names)),
+                evolve(donor.step, assumption=assumption, slack=slack, where=where),
+                slack=slack,
+                weakness=weakness,
+                cost=donor.cost + 0.1,
+            )
 
     def overlap_possible(self, given: Sequence[Expr]) -> bool:
         if not self.setting.states_numbers:
@@ -94,13 +145,24 @@ class Knowledge:
         for donor in self.lender.own:
             if within(axiom.given, nodes.fixed(axiom.given & donor.whole)) and within(donor.given, covered):
                 if not axiom.slack or within(donor.given, nodes.fixed(axiom.given)):
-                    lent |= covered & donor.whole if within(donor.given, nodes.fixed(axiom.given)) and not donor.weakness else 0
-                    yield from self.borrow(axiom, donor, covered & donor.whole, axiom.given & donor.whole | donor.given)
+                    lent |= (
+                        covered & donor.whole
+                        if within(donor.given, nodes.fixed(axiom.given)) and not donor.weakness
+                        else 0
+                    )
+                    yield from self.borrow(
+                        axiom, donor, covered & donor.whole, axiom.given & donor.whole | donor.given
+                    )
         wanted = nodes.essential(covered & self.lender.reach) & ~axiom.given
         if not within(wanted, lent) and self.lender.can_combine:
             for of in dict.fromkeys([wanted, *(bits(wanted & ~lent) if self.graph.small else ())]):
                 if proof := self.lender.best(of, axiom.given):
-                    yield from self.borrow(axiom, self.lender.as_known(proof, of, axiom.given), nodes.computable(of | axiom.given), axiom.given)
+                    yield from self.borrow(
+                        axiom,
+                        self.lender.as_known(proof, of, axiom.given),
+                        nodes.computable(of | axiom.given),
+                        axiom.given,
+                    )
 
     @cached_property
     def can_combine(self) -> bool:
@@ -129,10 +191,16 @@ class Knowledge:
                 for outcomes, given in axioms:
                     above |= given if outcomes & frontier else 0
                 frontier, reached = above & ~reached & ~seen, reached | above
-            ancestors = [diagram.above(node) for diagram, _, _ in graph.diagrams if graph.small and touched.bit_count() <= 12]
+            ancestors = [
+                diagram.above(node)
+                for diagram, _, _ in graph.diagrams
+                if graph.small and touched.bit_count() <= 12
+            ]
             for given in (reached, *ancestors):
                 given &= seen & ~node
-                candidates[given] = candidates.get(given, 0) | (touched if touched.bit_count() <= 12 else node)
+                candidates[given] = candidates.get(given, 0) | (
+                    touched if touched.bit_count() <= 12 else node
+                )
         for given, options in candidates.items():
             together, proof = 0, None
             for node in bits(options & ~nodes.computable(given)):
@@ -150,10 +218,16 @@ class Knowledge:
 
                 terms = assumption.body.terms
                 whole = self.nodes.computable(self.nodes.of(base_variables(terms)))
-                donors = [d.step for d in self.lender.own if within(whole, d.whole) and not d.given and not d.weakness and not d.uses]
+                donors = [
+                    d.step
+                    for d in self.lender.own
+                    if within(whole, d.whole) and not d.given and not d.weakness and not d.uses
+                ]
                 if donors and isinstance(donors[0], Take) and stated_means(self.setting, terms) is not None:
                     condition = f"the stated means of {show_all(terms)} lie within the source's range"
-                    yield Known(whole, 0, bit, (condition,), Reweight(terms, str(donors[0].origin), NOTHING), cost=2)
+                    yield Known(
+                        whole, 0, bit, (condition,), Reweight(terms, str(donors[0].origin), NOTHING), cost=2
+                    )
 
     @cached_property
     def direct(self) -> list[Known]:
@@ -166,7 +240,11 @@ class Knowledge:
     def everything(self) -> list[Known]:
         knowns, tried = list(self.direct), set[tuple[int, int]]()
         for _ in range(3):  # what one unmixing reveals can be the signal for the next
-            found = list(self.unmixings([known for known in knowns if not known.weakness], tried))
+            found = list(
+                self.unmixings(
+                    [known for known in knowns if not known.weakness or (known.slack and known.given)], tried
+                )
+            )
             if not found:
                 break
             knowns += found
@@ -175,7 +253,7 @@ class Knowledge:
     def unmixings(self, knowns: Sequence[Known], tried: set[tuple[int, int]]) -> Iterator[Known]:
         nodes = self.nodes
         conditional = [known for known in knowns if known.given]
-        margins = [known for known in knowns if not known.given or known in self.own]
+        margins = [known for known in knowns if not known.weakness and (not known.given or known in self.own)]
         seen = 0
         for margin in margins:
             seen |= margin.whole
@@ -186,28 +264,58 @@ class Knowledge:
             for margin in margins:
                 hidden = nodes.essential(given & ~margin.whole)
                 spare = nodes.essential(margin.whole & ~downstream)
-                for strata in dict.fromkeys(given & margin.whole | margin.given | extra for extra in (0, *list(bits(spare))[:6], spare)):
-                    if hidden and (hidden, strata) not in tried and len(tried) < MOST_UNMIXINGS and downstream & seen & ~given:
+                for strata in dict.fromkeys(
+                    given & margin.whole | margin.given | extra
+                    for extra in (0, *list(bits(spare))[:6], spare)
+                ):
+                    if (
+                        hidden
+                        and (hidden, strata) not in tried
+                        and len(tried) < MOST_UNMIXINGS
+                        and downstream & seen & ~given
+                    ):
                         found = self.unmix(hidden, strata, margins, conditional, downstream)
                         tried.update([(hidden, strata)] * bool(found or not self.graph.small))
                         yield from found
 
-    def unmix(self, hidden: int, strata: int, margins: Sequence[Known], conditional: Sequence[Known], downstream: int) -> list[Known]:
+    def unmix(
+        self,
+        hidden: int,
+        strata: int,
+        margins: Sequence[Known],
+        conditional: Sequence[Known],
+        downstream: int,
+    ) -> list[Known]:
         """Solve P(signal | strata) = sum of P(signal | hidden, strata) P(hidden | strata), stacking all such equations."""
         nodes, given = self.nodes, hidden | strata
         equations: list[tuple[int, Derivation, Known]] = []
         for margin in margins:
-            if within(strata, margin.whole) and within(margin.given, strata) and not within(hidden, margin.whole):
+            if (
+                within(strata, margin.whole)
+                and within(margin.given, strata)
+                and not within(hidden, margin.whole)
+            ):
                 options = margin.whole & downstream & ~nodes.computable(strata)
                 groups = [options, *(options & known.whole for known in conditional if options & known.whole)]
                 for signal in dict.fromkeys([*groups, *(bits(options) if options.bit_count() <= 8 else ())]):
-                    if signal and not any(within(signal, nodes.computable(other | strata)) for other, _, _ in equations):
-                        if channel := next(self.derive(signal, given, conditional), None):
+                    if signal and not any(
+                        within(signal, nodes.computable(other | strata)) for other, _, _ in equations
+                    ):
+                        channel = next(self.derive(signal, given, conditional), None)
+                        if channel and not (channel.cost[0] and len(channel.steps) > 1):
                             equations.append((signal, channel, margin))
         equations.sort(key=lambda equation: (equation[1].uses | equation[2].uses).bit_count())
-        singly = [[equation] for equation in equations[:8] if separates(self.graph, self.role, hidden, strata, [equation[0]])]
+        singly = [
+            [equation]
+            for equation in equations[:8]
+            if separates(self.graph, self.role, hidden, strata, [equation[0]])
+        ]
         stacks = (equations[:count] for count in range(2, min(len(equations), 16) + 1))
-        stacked = (stack for stack in stacks if separates(self.graph, self.role, hidden, strata, [signal for signal, _, _ in stack]))
+        stacked = (
+            stack
+            for stack in stacks
+            if separates(self.graph, self.role, hidden, strata, [signal for signal, _, _ in stack])
+        )
         return [self.solution(hidden, strata, chosen) for chosen in singly or [next(stacked, [])] if chosen]
 
     def solution(self, hidden: int, strata: int, equations: Sequence[tuple[int, Derivation, Known]]) -> Known:
@@ -217,25 +325,63 @@ class Knowledge:
         for signal, channel, margin in equations:
             uses, given = uses | channel.uses | margin.uses, given | margin.given
             conditions += [*conditions_of(channel), *margin.conditions]
-            seen = Derivation(margin.uses, (Use(margin, (signal | strata) & ~margin.given, margin.given, signal | strata, 0),), margin.given)
-            steps.append(Equation(nodes.named(signal), self.plan(channel, signal), self.plan(seen, signal | strata)))
+            seen = Derivation(
+                margin.uses,
+                (Use(margin, (signal | strata) & ~margin.given, margin.given, signal | strata, 0),),
+                margin.given,
+            )
+            steps.append(
+                Equation(nodes.named(signal), self.plan(channel, signal), self.plan(seen, signal | strata))
+            )
         names, signals = show_all(nodes.named(hidden)), " and ".join(show_all(step.signal) for step in steps)
         inside = f" within each value of {show_all(nodes.named(strata))}" if strata else ""
-        conditions.append(f"rank: {signals} tells the values of {names} apart{inside}" if nodes.capacity(hidden) < float("inf") else
-                          f"completeness: different laws of {names} give different laws of {signals}{inside}")
-        return Known(nodes.computable(hidden | strata | equations[0][0]), given, uses, tuple(conditions),
-                     Unmix(nodes.named(hidden), nodes.named(strata), tuple(steps), NOTHING), cost=3)
+        conditions.append(
+            f"rank: {signals} tells the values of {names} apart{inside}"
+            if nodes.capacity(hidden) < float("inf")
+            else f"completeness: different laws of {names} give different laws of {signals}{inside}"
+        )
+        weakness = next(
+            (
+                use.known.weakness
+                for _, channel, _ in equations
+                for use in channel.steps
+                if use.known.weakness
+            ),
+            "",
+        )
+        return Known(
+            nodes.computable(hidden | strata | equations[0][0]),
+            given,
+            uses,
+            tuple(conditions),
+            Unmix(nodes.named(hidden), nodes.named(strata), tuple(steps), NOTHING),
+            weakness=weakness,
+            cost=3,
+        )
 
     def as_known(self, proof: Derivation, of: int, given: int) -> Known:
         weakness = next((use.known.weakness for use in proof.steps if use.known.weakness), "")
-        return Known(of | given, given, proof.uses, conditions_of(proof), Take(NOTHING, self.role, self.plan(proof, of | given)),
-                     weakness=weakness, cost=proof.cost[2] + 0.5)
+        return Known(
+            of | given,
+            given,
+            proof.uses,
+            conditions_of(proof),
+            Take(NOTHING, self.role, self.plan(proof, of | given)),
+            weakness=weakness,
+            cost=proof.cost[2] + 0.5,
+        )
 
     def shortcuts(self, goal: int, given: int) -> Iterator[Known]:
         """The wanted factor borrowed in one piece, where several assumptions together carry it over."""
         independence = self.graph.independent[self.role]
-        if self.borrows and self.lender.own and (len(self.graph.axioms) > 1 or independence.stated or independence.diagrams):
-            for shared in dict.fromkeys([given, *(known.whole & self.lender.reach | given for known in self.own[:4])]):
+        if (
+            self.borrows
+            and self.lender.own
+            and (len(self.graph.axioms) > 1 or independence.stated or independence.diagrams)
+        ):
+            for shared in dict.fromkeys(
+                [given, *(known.whole & self.lender.reach | given for known in self.own[:4])]
+            ):
                 of = goal & ~self.nodes.computable(shared)
                 if of and (proof := self.graph.invariant(of, shared, self.context)):
                     yield from self.borrowings(_as_axiom(proof, of, shared))
@@ -246,7 +392,9 @@ class Knowledge:
         fewer = [given & ~bit for bit in bits(given)] if given.bit_count() <= 4 else []
         options = dict.fromkeys([0, *(known.given & given for known in self.direct), *fewer, given])
         if self.context:  # an assumption that holds only in the context cannot speak for the rows outside it
-            options = dict.fromkeys(option | given & self.nodes.of(map(pinned_by, self.context)) for option in options)
+            options = dict.fromkeys(
+                option | given & self.nodes.of(map(pinned_by, self.context)) for option in options
+            )
         for stage in ("everything",) if self.graph.small else ("direct", "everything"):
             knowns, found = [*getattr(self, stage), *extra], []
             for option in options:
@@ -266,17 +414,31 @@ class Knowledge:
             first, second = uses
             shared = first.known.whole & second.known.whole
             shared &= nodes.fixed(second.given) if second.known.slack else -1
-            if within(second.given, shared) and second.new & ~shared and within(first.live & ~shared, nodes.fixed(shared)):
-                uses = [evolve(first, new=first.new | shared & ~first.given, live=first.live | shared),
-                        evolve(second, new=second.new & ~shared, given=shared)]
+            if (
+                within(second.given, shared)
+                and second.new & ~shared
+                and within(first.live & ~shared, nodes.fixed(shared))
+            ):
+                uses = [
+                    evolve(first, new=first.new | shared & ~first.given, live=first.live | shared),
+                    evolve(second, new=second.new & ~shared, given=shared),
+                ]
         outputs = nodes.of(model.output for model in self.setting.spec.models.values())
         steps = []
         for use in uses:
             assert use.known.step is not None
             given = nodes.essential(use.given, known_only=False)
-            step = evolve(use.known.step, factor=Factor(nodes.named(use.new), nodes.named(given)), keep=nodes.named(use.live | proof.given))
+            step = evolve(
+                use.known.step,
+                factor=Factor(nodes.named(use.new), nodes.named(given)),
+                keep=nodes.named(use.live | proof.given),
+            )
             hints = tuple(nodes.listed(use.given & outputs & ~given))
-            steps.append(evolve(step, hints=hints) if isinstance(step, Take) else step)
+            steps.append(
+                evolve(step, hints=hints, shown=frozenset(nodes.listed(use.known.whole)))
+                if isinstance(step, Take)
+                else step
+            )
         return Plan(self.role, tuple(steps), nodes.named(proof.given), nodes.named(goal | proof.given))
 
 

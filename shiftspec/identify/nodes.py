@@ -4,7 +4,18 @@ import math
 from collections.abc import Iterable, Iterator
 
 from shiftspec.language.expr import (
-    Const, Curve, Expr, Mean, Op, Term, Variable, base_variables, causes, operands, walk,
+    Const,
+    Curve,
+    Expr,
+    Mean,
+    Op,
+    Term,
+    Variable,
+    base_variables,
+    causes,
+    operands,
+    tests_a_number,
+    walk,
 )
 
 MANY = 10**6  # the number of levels granted to a category that we have not seen
@@ -21,11 +32,6 @@ def within(part: int, whole: int) -> bool:
     return not part & ~whole
 
 
-def _tests_a_number(expr: Expr) -> bool:
-    return isinstance(expr, Op) and expr.type.finite and expr.name != "if" and any(
-        not arg.type.finite and not isinstance(arg, Const) for arg in expr.args)
-
-
 def pinned_by(condition: Expr) -> Expr:
     """The value that an event fixes: `x` for `x = a`, and otherwise only the event itself."""
     if isinstance(condition, Op):
@@ -33,7 +39,10 @@ def pinned_by(condition: Expr) -> Expr:
         if condition.name == "not":
             return pinned_by(first) if pinned_by(first).type.binary else first
         single = len(condition.args) == 2 and isinstance(condition.args[1], Const) and first.type.finite
-        if single and (condition.name in ("=", "in") or (condition.name == "!=" and len(first.type.levels) == 2 and not first.type.open)):
+        if single and (
+            condition.name in ("=", "in")
+            or (condition.name == "!=" and len(first.type.levels) == 2 and not first.type.open)
+        ):
             return first
     return condition
 
@@ -79,9 +88,15 @@ class Nodes:
         """The coarsest nodes from which these are computed."""
 
         def is_node(part: Expr) -> bool:
-            return part in self.masks or isinstance(part, Variable) or _tests_a_number(part)
+            return part in self.masks or isinstance(part, Variable) or tests_a_number(part)
 
-        return self.of([part for part in walk(exprs, lambda part: () if is_node(part) else operands(part)) if is_node(part)])
+        return self.of(
+            [
+                part
+                for part in walk(exprs, lambda part: () if is_node(part) else operands(part))
+                if is_node(part)
+            ]
+        )
 
     def need(self, term: Term) -> tuple[int, int]:
         """A term has its value once we know the law of the first nodes, given the second."""
@@ -105,7 +120,9 @@ class Nodes:
             step = varying[0]
         if below == [step]:
             return True
-        sizes = [len(part.type.levels) if part.type.finite and not part.type.open else math.inf for part in below]
+        sizes = [
+            len(part.type.levels) if part.type.finite and not part.type.open else math.inf for part in below
+        ]
         if not 1 < math.prod(sizes) <= (len(expr.type.levels) if expr.type.finite else 256):
             return False
         from shiftspec.law.rows import every_combination
@@ -136,7 +153,9 @@ class Nodes:
     def essential(self, mask: int, known_only: bool = True, beside: int = 0) -> int:
         """These, less any that the others give."""
         for bit in sorted(bits(mask), reverse=True):
-            if (bit in self.parts or (bit in self.inputs and not known_only)) and bit & self.closure(mask & ~bit | beside, known_only):
+            if (bit in self.parts or (bit in self.inputs and not known_only)) and bit & self.closure(
+                mask & ~bit | beside, known_only
+            ):
                 mask &= ~bit
         return mask
 
@@ -149,7 +168,10 @@ class Nodes:
     def capacity(self, mask: int) -> float:
         """The most values that these can take together."""
         mask = self.essential(mask, known_only=False)
-        own = math.prod(min(_levels(expr), self.source_capacity(bit)) for bit, expr in zip(bits(mask), self.listed(mask), strict=True))
+        own = math.prod(
+            min(_levels(expr), self.source_capacity(bit))
+            for bit, expr in zip(bits(mask), self.listed(mask), strict=True)
+        )
         roots = [e for e in walk(self.listed(mask), causes) if isinstance(e, Variable) and not causes(e)]
         return min(own, math.prod(map(_levels, roots)))
 

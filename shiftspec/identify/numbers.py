@@ -33,13 +33,20 @@ def components(statements: Sequence[Statement]) -> list[tuple[set[Variable], lis
         variables = roots(mentions(statement))
         touching = [part for part in found if not part[0].isdisjoint(variables)]
         found = [part for part in found if part[0].isdisjoint(variables)]
-        found.append((variables.union(*(part[0] for part in touching)), [*(s for part in touching for s in part[1]), statement]))
+        found.append(
+            (
+                variables.union(*(part[0] for part in touching)),
+                [*(s for part in touching for s in part[1]), statement],
+            )
+        )
     return found
 
 
 def bearing_on(exprs: Iterable[Expr], statements: Sequence[Statement]) -> list[Statement]:
     variables = roots(exprs)
-    kept = {id(s) for members, part in components(statements) if not members.isdisjoint(variables) for s in part}
+    kept = {
+        id(s) for members, part in components(statements) if not members.isdisjoint(variables) for s in part
+    }
     return [statement for statement in statements if id(statement) in kept]
 
 
@@ -49,14 +56,24 @@ def classes_of(setting: Setting) -> frozenset[Variable]:
 
 
 @lru_cache(maxsize=64)
-def _finite_problem(setting: Setting, statements: tuple[Statement, ...], variables: tuple[Variable, ...], regular: bool) -> Problem:
+def _finite_problem(
+    setting: Setting, statements: tuple[Statement, ...], variables: tuple[Variable, ...], regular: bool
+) -> Problem:
     space = space_for(statements, variables, classes=classes_of(setting))
     return Problem(statements, space, partial(fits, setting=setting), regular=regular)
 
 
-def problem_for(setting: Setting, statements: Sequence[Statement], exprs: Sequence[Expr], variant: int = 0, regular: bool = False) -> Problem:
+def problem_for(
+    setting: Setting,
+    statements: Sequence[Statement],
+    exprs: Sequence[Expr],
+    variant: int = 0,
+    regular: bool = False,
+) -> Problem:
     """On finite variables the cells do not depend on the question, so claims share one problem."""
-    variables = sorted(base_variables([*exprs, *(e for s in statements for e in mentions(s))]), key=lambda v: v.name)
+    variables = sorted(
+        base_variables([*exprs, *(e for s in statements for e in mentions(s))]), key=lambda v: v.name
+    )
     if all(v.type.finite and not v.type.open for v in roots(variables)):
         return _finite_problem(setting, tuple(statements), tuple(variables), regular)
     space = space_for(statements, exprs, shape=Shape(variant), classes=classes_of(setting))
@@ -68,11 +85,15 @@ def local_problem(setting: Setting, exprs: Sequence[Expr]) -> Problem:
     statements = bearing_on(exprs, statements_of(setting))
     if not any(isinstance(s, Stated) for s in statements) or not _is_small(setting, statements, exprs):
         variables = roots(exprs)
-        statements = [s for s in statements if isinstance(s, Stated) and not variables.isdisjoint(roots(mentions(s)))]
+        statements = [
+            s for s in statements if isinstance(s, Stated) and not variables.isdisjoint(roots(mentions(s)))
+        ]
     return problem_for(setting, statements, exprs)
 
 
-def _is_small(setting: Setting, statements: Sequence[Statement], exprs: Sequence[Expr], most: int = SMALL_SPACE) -> bool:
+def _is_small(
+    setting: Setting, statements: Sequence[Statement], exprs: Sequence[Expr], most: int = SMALL_SPACE
+) -> bool:
     try:
         space_for(statements, exprs, classes=classes_of(setting), most=most)
     except OverBudget:
@@ -84,7 +105,11 @@ def statements_for(setting: Setting, exprs: Sequence[Expr]) -> list[Statement]:
     """All of them where that is cheap, so that the worlds shown are whole."""
     statements = statements_of(setting)
     bearing = bearing_on(exprs, statements)
-    return statements if len(bearing) < len(statements) and _is_small(setting, statements, exprs, 32) else bearing
+    return (
+        statements
+        if len(bearing) < len(statements) and _is_small(setting, statements, exprs, 32)
+        else bearing
+    )
 
 
 @frozen(eq=False)
@@ -108,10 +133,16 @@ class Range:
     def value(self, quantity: Expr) -> Number:
         witness = next((end.witness for end in self.ends if end.witness), None)
         exact = witness and self.problem.exact_value(quantity, witness)
-        return exact if exact is not None and abs(exact - self.low) < 1e-7 * max(1, abs(self.low)) else (self.low + self.high) / 2
+        return (
+            exact
+            if exact is not None and abs(exact - self.low) < 1e-7 * max(1, abs(self.low))
+            else (self.low + self.high) / 2
+        )
 
 
-def range_of(setting: Setting, quantity: Expr, regular: bool = False, statements: Sequence[Statement] | None = None) -> Range:
+def range_of(
+    setting: Setting, quantity: Expr, regular: bool = False, statements: Sequence[Statement] | None = None
+) -> Range:
     """An end that moves when the stand-ins change is their doing, and gives way to the quantity's own limit."""
     statements = statements_for(setting, [quantity]) if statements is None else statements
     problem = problem_for(setting, statements, [quantity], regular=regular)
@@ -121,11 +152,16 @@ def range_of(setting: Setting, quantity: Expr, regular: bool = False, statements
         if problem.space.rough:
             raise OverBudget("no stand-in for its real variables meets its conditions") from None
         raise
-    bounds, sharp = [end.reached if end.sharp and end.reached is not None else end.bound for end in ends], all(end.sharp for end in ends)
+    bounds, sharp = (
+        [end.reached if end.sharp and end.reached is not None else end.bound for end in ends],
+        all(end.sharp for end in ends),
+    )
     if not problem.space.faithful:
         others = problem_for(setting, statements, [quantity], 1, regular).extremes(quantity)
         for side, (limit, other) in enumerate(zip(limits(quantity), others, strict=True)):
-            if problem.space.rough or not math.isclose(ends[side].bound, other.bound, rel_tol=1e-6, abs_tol=1e-6):
+            if problem.space.rough or not math.isclose(
+                ends[side].bound, other.bound, rel_tol=1e-6, abs_tol=1e-6
+            ):
                 bounds[side], sharp = float(limit), sharp and abs(limit) == math.inf
     low, high = (float(rational(bound, 1e-11 if problem.space.faithful else 1e-9)) for bound in bounds)
     return Range(low, high, sharp, problem, ends)
@@ -141,7 +177,9 @@ def ignorance(setting: Setting, quantity: Expr, statements: Sequence[Statement])
     return blind_to(hidden, statements) if hidden else []
 
 
-def widest(setting: Setting, quantity: Expr, space: Space, statements: Sequence[Statement]) -> tuple[End, End]:
+def widest(
+    setting: Setting, quantity: Expr, space: Space, statements: Sequence[Statement]
+) -> tuple[End, End]:
     def accepts(world: World) -> bool:
         return True
 
@@ -153,5 +191,3 @@ def only_facts(setting: Setting, domain: Domain) -> Setting:
     empty = Domain(setting.target.name, "target")
     spec = evolve(setting.spec, source=domain if domain.role == "source" else None)
     return Setting(spec, empty if domain.role == "source" else domain, (), ())
-
-

@@ -10,7 +10,18 @@ from shiftspec.identify.derive import Derivation
 from shiftspec.identify.graph import ROLES, AssumptionGraph
 from shiftspec.identify.knowledge import Knowledge, conditions_of
 from shiftspec.identify.nodes import within
-from shiftspec.language.expr import Const, Expr, Mean, Op, Role, Term, base_variables, op, replace_terms, terms
+from shiftspec.language.expr import (
+    Const,
+    Expr,
+    Mean,
+    Op,
+    Role,
+    Term,
+    base_variables,
+    op,
+    replace_terms,
+    terms,
+)
 from shiftspec.language.spec import Assumption
 from shiftspec.plan import Observation, Plan, Setting
 
@@ -66,7 +77,10 @@ class Planner:
         wheres = [axiom.where for axiom in self.graph.axioms if axiom.where is not None]
         lines = [line.condition for d in self.setting.domains for line in d.supports]
         facts = [term for d in self.setting.domains for fact in d.facts for term in terms(fact.quantity)]
-        return {*base_variables([*wheres, *lines, *facts]), *(law.variable for d in self.setting.domains for law in d.laws)}
+        return {
+            *base_variables([*wheres, *lines, *facts]),
+            *(law.variable for d in self.setting.domains for law in d.laws),
+        }
 
     def knowing(self, role: Role, context: tuple[Expr, ...], loose: bool) -> Knowledge:
         key = role, context, loose, len(self.nodes.exprs)
@@ -80,7 +94,9 @@ class Planner:
             everything, given = everything | of | conditions, given & conditions
         return everything & ~given, given
 
-    def ways(self, role: Role, goal: int, given: int, conditions: Sequence[Expr], loose: bool) -> list[tuple[Derivation, Plan]]:
+    def ways(
+        self, role: Role, goal: int, given: int, conditions: Sequence[Expr], loose: bool
+    ) -> list[tuple[Derivation, Plan]]:
         relevant = tuple(c for c in conditions if not self.context_matters.isdisjoint(base_variables([c])))
         key = role, goal, given, relevant, loose
         if key not in self.found:
@@ -88,18 +104,25 @@ class Planner:
             for context in dict.fromkeys([(), relevant]):
                 knowledge = self.knowing(role, context, loose)
                 # A plan must at least reach rows, even for a constant.
-                proofs = knowledge.derivations(goal, given) if goal & ~self.nodes.computable(given) else knowledge.derivations(given, 0)
+                proofs = (
+                    knowledge.derivations(goal, given)
+                    if goal & ~self.nodes.computable(given)
+                    else knowledge.derivations(given, 0)
+                )
                 self.found[key] += [(proof, knowledge.plan(proof, goal | given)) for proof in proofs]
             self.found[key].sort(key=lambda way: way[0].cost)
         return self.found[key]
 
-    def ways_for(self, wanted: Sequence[Term], loose: bool) -> list[tuple[Derivation, Plan]]:
-        shared = [condition for condition in wanted[0].given if all(condition in term.given for term in wanted)]
-        ways = self.ways(wanted[0].role, *self.joint_need(wanted), shared, loose)
+    def ways_for(self, wanted: Sequence[Term], loose: bool, whole: bool) -> list[tuple[Derivation, Plan]]:
+        shared = [
+            condition for condition in wanted[0].given if all(condition in term.given for term in wanted)
+        ]
+        goal, given = self.joint_need(wanted)
+        ways = self.ways(wanted[0].role, *((goal | given, 0) if whole else (goal, given)), shared, loose)
         distinct = {proof.uses: (proof, plan) for proof, plan in reversed(ways)}
         return sorted(distinct.values(), key=lambda way: way[0].cost)
 
-    def candidates(self, quantity: Expr, loose: bool) -> Iterator[Route]:
+    def candidates(self, quantity: Expr, loose: bool, whole: bool) -> Iterator[Route]:
         """One law for each domain if that can be had, and otherwise one for each term."""
         wanted = terms(quantity)
         by_role = [[term for term in wanted if term.role == role] for role in ROLES]
@@ -107,24 +130,40 @@ class Planner:
         for term in wanted:
             by_need.setdefault((term.role, self.nodes.need(term)), []).append(term)
         for groups in ([group for group in by_role if group], list(by_need.values())):
-            options = [self.ways_for(group, loose)[: 4 if len(groups) <= 3 else 1] for group in groups]
+            options = [self.ways_for(group, loose, whole)[: 4 if len(groups) <= 3 else 1] for group in groups]
             for chosen in product(*options):
                 uses = 0
                 for proof, _ in chosen:
                     uses |= proof.uses
                 yield Route(
-                    quantity, {term: plan for group, (_, plan) in zip(groups, chosen, strict=True) for term in group},
-                    self.graph.assumptions(uses), tuple(dict.fromkeys(c for proof, _ in chosen for c in conditions_of(proof))),
-                    tuple(dict.fromkeys(use.known.weakness for proof, _ in chosen for use in proof.steps if use.known.weakness)))
+                    quantity,
+                    {term: plan for group, (_, plan) in zip(groups, chosen, strict=True) for term in group},
+                    self.graph.assumptions(uses),
+                    tuple(dict.fromkeys(c for proof, _ in chosen for c in conditions_of(proof))),
+                    tuple(
+                        dict.fromkeys(
+                            use.known.weakness
+                            for proof, _ in chosen
+                            for use in proof.steps
+                            if use.known.weakness
+                        )
+                    ),
+                )
 
-    def routes(self, quantity: Expr, loose: bool = False) -> list[Route]:
-        """Best first. Each later one rests on assumptions that no earlier one makes do with part of."""
-        found = list(self.candidates(quantity, loose))
+    def routes(self, quantity: Expr, loose: bool = False, whole: bool = False) -> list[Route]:
+        """Best first. Each later one rests on assumptions that no earlier one makes do with part of.
+
+        `loose` admits routes that only bound the quantity. `whole` asks for joint laws where conditional ones would do.
+        """
+        found = list(self.candidates(quantity, loose, whole))
         if not found and (split := term_by_term(quantity)) != quantity:
-            found = list(self.candidates(split, loose))
+            found = list(self.candidates(split, loose, whole))
         kept: list[Route] = []
         for route in sorted(found, key=lambda route: (len(route.weaknesses), len(route.uses))):
-            if not any(other.uses == route.uses or (other.uses and set(other.uses) <= set(route.uses)) for other in kept):
+            if not any(
+                other.uses == route.uses or (other.uses and set(other.uses) <= set(route.uses))
+                for other in kept
+            ):
                 kept.append(route)
         return kept
 

@@ -44,17 +44,36 @@ def change(target: Expr, source: Expr, slack: Slack | None) -> tuple[Expr, Requi
 
 def questions_of(claim: Claim, spec: Spec) -> Iterator[Question]:
     """A category whose levels are not known yet stays whole: the plan then serves whichever appear."""
-    choices = [[(variable, code) for code in range(len(variable.type.levels))] or [(variable, None)] for variable in claim.by]
+    choices = [
+        [(variable, code) for code in range(len(variable.type.levels))] or [(variable, None)]
+        for variable in claim.by
+    ]
     for chosen in product(*choices):
         group = {show(v): plain_level(v.type.levels[code]) for v, code in chosen if code is not None}
-        conditions = (*claim.where, *(op("=", v, Const(Fraction(0), "any")) if code is None else equals(v, code) for v, code in chosen))
+        conditions = (
+            *claim.where,
+            *(
+                op("=", v, Const(Fraction(0), "any")) if code is None else equals(v, code)
+                for v, code in chosen
+            ),
+        )
         if isinstance(claim.subject, Factor):
             yield Question(claim, group, conditions, claim.subject, None, None)
             continue
-        quantity, requirement = expanded(restricted(claim.subject, conditions), spec.models), claim.requirement
-        in_source = moved_to(quantity, "source") if spec.source and all(t.role == "target" for t in terms(quantity)) else None
+        quantity, requirement = (
+            expanded(restricted(claim.subject, conditions), spec.models),
+            claim.requirement,
+        )
+        in_source = (
+            moved_to(quantity, "source")
+            if spec.source and all(t.role == "target" for t in terms(quantity))
+            else None
+        )
         if claim.carries_over:
-            quantity, requirement, in_source = *change(quantity, moved_to(quantity, "source"), claim.slack), None
+            quantity, requirement, in_source = (
+                *change(quantity, moved_to(quantity, "source"), claim.slack),
+                None,
+            )
         yield Question(claim, group, conditions, quantity, requirement, in_source)
 
 
@@ -62,7 +81,11 @@ def thresholds_of(claim: Claim, spec: Spec) -> dict[str, float]:
     found = {}
     for term in [] if isinstance(claim.subject, Factor) else terms(claim.subject):
         options = dict(term.options) if isinstance(term, Metric) else {}
-        if isinstance(term, Metric) and SIGNATURES[term.name].reads == "decision" and not options.keys() & {"sensitivity", "specificity"}:
+        if (
+            isinstance(term, Metric)
+            and SIGNATURES[term.name].reads == "decision"
+            and not options.keys() & {"sensitivity", "specificity"}
+        ):
             threshold = options.get("threshold", spec.models[term.model].threshold)
             if threshold is not None and math.isfinite(threshold):
                 found[term.model] = float(threshold)

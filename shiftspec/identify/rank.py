@@ -18,20 +18,37 @@ def separates(graph: AssumptionGraph, role: Role, hidden: int, strata: int, sign
     if needed == math.inf:
         return _complete(graph, role, hidden, strata, signals)
     offered = [_capacity(graph, role, hidden, strata, signal) for signal in signals]
-    if sum(offered) - len(offered) + 1 < needed or (needed >= MANY and max(offered) < math.inf and not _is_decision(graph, hidden, signals)):
+    if sum(offered) - len(offered) + 1 < needed or (
+        needed >= MANY and max(offered) < math.inf and not _is_decision(graph, hidden, signals)
+    ):
         return False
     everything = [expr for mask in (hidden, *signals) for expr in nodes.named(mask)]
-    plain = not graph.setting.states_numbers and all(isinstance(e, Variable) and not e.definition for e in everything)
+    plain = not graph.setting.states_numbers and all(
+        isinstance(e, Variable) and not e.definition for e in everything
+    )
     independence = graph.independent[role]
-    if plain and (max(offered) == math.inf or (len(signals) == 1 and not (independence.stated or independence.diagrams))):
+    if plain and (
+        max(offered) == math.inf or (len(signals) == 1 and not (independence.stated or independence.diagrams))
+    ):
         return True
-    return _full_rank(graph, role, named, nodes.named(strata), [nodes.named(signal) for signal in signals], needed <= 2 and plain)
+    return _full_rank(
+        graph,
+        role,
+        named,
+        nodes.named(strata),
+        [nodes.named(signal) for signal in signals],
+        needed <= 2 and plain,
+    )
 
 
 def _is_decision(graph: AssumptionGraph, hidden: int, signals: Sequence[int]) -> bool:
     """A model's decision has as many levels as its outcome, however many that is."""
-    return any(graph.nodes.node(model.outcome) == hidden and any(graph.nodes.features([model.decision()]) & s for s in signals)
-               for model in graph.setting.spec.models.values() if model.outcome.type.finite)
+    return any(
+        graph.nodes.node(model.outcome) == hidden
+        and any(graph.nodes.features([model.decision()]) & s for s in signals)
+        for model in graph.setting.spec.models.values()
+        if model.outcome.type.finite
+    )
 
 
 def _bottlenecks(graph: AssumptionGraph, role: Role, hidden: int) -> Iterator[int]:
@@ -48,9 +65,19 @@ def _bottlenecks(graph: AssumptionGraph, role: Role, hidden: int) -> Iterator[in
 def _capacity(graph: AssumptionGraph, role: Role, hidden: int, strata: int, signal: int) -> float:
     """A signal says no more about the hidden values than anything that stands between them."""
     nodes = graph.nodes
-    between = (mask for mask in _bottlenecks(graph, role, hidden) if graph.independent[role](signal, hidden, mask | strata) is not None)
+    between = (
+        mask
+        for mask in _bottlenecks(graph, role, hidden)
+        if graph.independent[role](signal, hidden, mask | strata) is not None
+    )
     inputs = nodes.essential(_inputs(graph, signal) & ~nodes.fixed(strata))
-    return min([nodes.capacity(signal), nodes.capacity(inputs), *(nodes.capacity(mask & ~strata) for mask in between)])
+    return min(
+        [
+            nodes.capacity(signal),
+            nodes.capacity(inputs),
+            *(nodes.capacity(mask & ~strata) for mask in between),
+        ]
+    )
 
 
 def _inputs(graph: AssumptionGraph, mask: int) -> int:
@@ -67,24 +94,43 @@ def _complete(graph: AssumptionGraph, role: Role, hidden: int, strata: int, sign
     nodes = graph.nodes
     unknowns = [e for e in nodes.named(hidden) if not e.type.finite]
     for signal in signals:
-        noisy = [e for e in nodes.named(signal) if not within(nodes.node(e), nodes.fixed(hidden | strata)) and nodes.capacity(nodes.node(e)) == math.inf]
+        noisy = [
+            e
+            for e in nodes.named(signal)
+            if not within(nodes.node(e), nodes.fixed(hidden | strata))
+            and nodes.capacity(nodes.node(e)) == math.inf
+        ]
         noisy = nodes.listed(nodes.essential(nodes.of(noisy), known_only=False))
         if len(noisy) >= len(unknowns) and not any(e.type.vector for e in unknowns):
-            narrow = [m for m in _bottlenecks(graph, role, hidden) if m != hidden and (within(m, hidden) or nodes.capacity(m) < math.inf)]
-            if all(graph.independent[role](nodes.of(noisy), hidden, mask | strata) is None for mask in narrow):
+            narrow = [
+                m
+                for m in _bottlenecks(graph, role, hidden)
+                if m != hidden and (within(m, hidden) or nodes.capacity(m) < math.inf)
+            ]
+            if all(
+                graph.independent[role](nodes.of(noisy), hidden, mask | strata) is None for mask in narrow
+            ):
                 return True
     return False
 
 
-def _full_rank(graph: AssumptionGraph, role: Role, hidden: Sequence[Expr], strata: Sequence[Expr],
-               signals: Sequence[Sequence[Expr]], if_too_large: bool) -> bool:
+def _full_rank(
+    graph: AssumptionGraph,
+    role: Role,
+    hidden: Sequence[Expr],
+    strata: Sequence[Expr],
+    signals: Sequence[Sequence[Expr]],
+    if_too_large: bool,
+) -> bool:
     """Try it in a world drawn at random from those that fit."""
     import numpy as np
 
     from shiftspec.identify.counterexamples import generic_law
     from shiftspec.law.rows import share
 
-    rows = generic_law(graph.setting, [*hidden, *strata, *(expr for signal in signals for expr in signal)], role)
+    rows = generic_law(
+        graph.setting, [*hidden, *strata, *(expr for signal in signals for expr in signal)], role
+    )
     if rows is None:
         return if_too_large
     rows = rows.take(rows.weight > 0)
@@ -93,7 +139,9 @@ def _full_rank(graph: AssumptionGraph, role: Role, hidden: Sequence[Expr], strat
         columns, width = stratum.groups(hidden)
         blocks = []
         for lines, height in (stratum.groups(signal) for signal in signals):
-            joint = np.bincount(lines * width + columns, stratum.weight, height * width).reshape(height, width)
+            joint = np.bincount(lines * width + columns, stratum.weight, height * width).reshape(
+                height, width
+            )
             blocks.append(share(joint, joint.sum(axis=0)))
         if np.linalg.matrix_rank(np.vstack(blocks), tol=1e-9) < width:
             return False

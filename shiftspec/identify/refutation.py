@@ -1,35 +1,45 @@
 """Specs that no world fits: the lines that conflict, and the least slack that would reconcile them."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import Literal
 
 from attrs import evolve
 
 from shiftspec.findings import Refuted
 from shiftspec.identify.numbers import components, problem_for, roots
+from shiftspec.identify.slackening import Kind, kinds_for, least, with_slack
 from shiftspec.language.expr import Number
-from shiftspec.language.printing import number, quoted
-from shiftspec.language.spec import Assumption, Fact, Invariance, MissingAtRandom, Slack
+from shiftspec.language.printing import number
+from shiftspec.language.spec import Assumption, Fact, Invariance, Slack
 from shiftspec.plan import Setting
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.problem import NoWorld
 from shiftspec.worlds.regions import only_means_matter
-from shiftspec.worlds.statements import Line, Link, Stated, Statement, line_of, mentions, span_of, statements_of
-
-Kind = Literal["ratio", "odds", "tv"]
+from shiftspec.worlds.statements import (
+    Line,
+    Link,
+    Stated,
+    Statement,
+    line_of,
+    mentions,
+    span_of,
+    statements_of,
+)
 
 
 def is_impossible(setting: Setting, statements: Sequence[Statement]) -> bool:
     """True only on proof. With stand-ins, that takes two unrelated ones that both fail."""
-    trusting = Setting(evolve(setting.spec, source=None), evolve(setting.target, facts=(), supports=()), (), ())
+    trusting = Setting(
+        evolve(setting.spec, source=None), evolve(setting.target, facts=(), supports=()), (), ()
+    )
     for variant in (0, 1):
         try:
             problem = problem_for(trusting, statements, (), variant)
             problem.any_world(trusting=True)
         except NoWorld:
-            if all(v.type.finite and not v.type.open for v in roots(e for s in statements for e in mentions(s))):
+            if all(
+                v.type.finite and not v.type.open for v in roots(e for s in statements for e in mentions(s))
+            ):
                 return True
             continue
         except OverBudget:
@@ -51,42 +61,23 @@ def _pieces(statements: Sequence[Statement]) -> Iterator[list[Statement]]:
                         yield local
 
 
-def least(fits: Callable[[float], bool], kind: str) -> Number | None:
-    """The smallest slack that fits, rounded up to four digits."""
-    low, high = (1.0, 1e6) if kind in ("ratio", "odds") else (0.0, 1.0 if kind == "tv" else 1e6)
-    if not fits(high * (1 - 1e-4)):
-        return None
-    floor = low
-    while high - low > 2e-6 * (high - floor) + 1e-9:
-        middle = (low + high) / 2 if high < 4 * max(low, 1) else math.sqrt(max(low, 1) * high)
-        low, high = (low, middle) if fits(middle) else (middle, high)
-    step = Fraction(10) ** (math.floor(math.log10(max(high - floor, 1e-6))) - 3)
-    rounded = math.ceil(low / step) * step
-    return rounded if rounded > floor and fits(float(rounded)) else rounded + step
-
-
-def with_slack(assumption: Assumption, slack: Slack) -> str:
-    """The line to paste in place of this assumption."""
-    body = assumption.body
-    assert isinstance(body, Invariance | MissingAtRandom)
-    label = f"{assumption.name}: " if assumption.name.isidentifier() else ""
-    about = f" for {assumption.about}" if assumption.about else ""
-    reason = f" because {quoted(assumption.reason)}" if assumption.reason else ""
-    return f"assume {label}{evolve(body, slack=slack)}{about}{reason}"
-
-
-def kinds_for(body: Invariance) -> list[Kind]:
-    preferred: list[Kind] = [body.slack.kind] if body.slack else ["odds" if all(v.type.binary for v in body.factor.of) and len(body.factor.of) == 1 else "ratio"]
-    return list(dict.fromkeys([*preferred, "tv"]))
-
-
-def _reconciliations(setting: Setting, statements: Sequence[Statement], conflict: Sequence[Line]) -> Iterator[str]:
+def _reconciliations(
+    setting: Setting, statements: Sequence[Statement], conflict: Sequence[Line]
+) -> Iterator[str]:
     for assumption in conflict:
         if isinstance(assumption, Assumption) and isinstance(assumption.body, Invariance):
             for kind in kinds_for(assumption.body):
 
                 def fits(size: float, kind: Kind = kind, loosened: Assumption = assumption) -> bool:
-                    return not is_impossible(setting, [evolve(s, slack=Slack(kind, Fraction(size))) if isinstance(s, Link) and s.origin == loosened else s for s in statements])
+                    return not is_impossible(
+                        setting,
+                        [
+                            evolve(s, slack=Slack(kind, Fraction(size)))
+                            if isinstance(s, Link) and s.origin == loosened
+                            else s
+                            for s in statements
+                        ],
+                    )
 
                 if (size := least(fits, kind)) is not None:
                     yield with_slack(assumption, Slack(kind, size))
@@ -98,7 +89,18 @@ def _reconciliations(setting: Setting, statements: Sequence[Statement], conflict
             assert isinstance(line.line, Fact)
             return evolve(line, line=evolve(line.line, low=line.line.low - by, high=line.line.high + by))
 
-        size = least(lambda by: not is_impossible(setting, [widened(s, Fraction(by)) if s in facts and isinstance(s, Stated) else s for s in statements]), "plain")
+        size = least(
+            lambda by: (
+                not is_impossible(
+                    setting,
+                    [
+                        widened(s, Fraction(by)) if s in facts and isinstance(s, Stated) else s
+                        for s in statements
+                    ],
+                )
+            ),
+            "plain",
+        )
         for line in facts if size is not None else ():
             fact = widened(line, size or 0).line
             assert isinstance(fact, Fact)
@@ -116,6 +118,10 @@ def refutation(setting: Setting, explain: bool = True) -> Refuted | None:
                 fewer = [other for other in conflict if other != line]
                 if is_impossible(setting, [s for s in statements if line_of(s) in fewer]):
                     conflict = fewer
-            return Refuted("no world fits these lines together", tuple(sorted(dict.fromkeys(map(span_of, conflict)), key=lambda span: span.start)),
-                           tuple(line for line in conflict if isinstance(line, Assumption)), tuple(_reconciliations(setting, statements, conflict)))
+            return Refuted(
+                "no world fits these lines together",
+                tuple(sorted(dict.fromkeys(map(span_of, conflict)), key=lambda span: span.start)),
+                tuple(line for line in conflict if isinstance(line, Assumption)),
+                tuple(_reconciliations(setting, statements, conflict)),
+            )
     return None

@@ -63,7 +63,11 @@ class SelectionDiagram:
     def separates(self, left: int, right: int, given: int) -> bool:
         if not self.covers(left | right | given):
             return False
-        if left in self.parents and within(self.parents[left], given) and not self.above(right | given) & left:
+        if (
+            left in self.parents
+            and within(self.parents[left], given)
+            and not self.above(right | given) & left
+        ):
             return True  # the local Markov property, which spares long chains a search for each link
         return not self.connected(left, given) & right
 

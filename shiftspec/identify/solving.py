@@ -7,7 +7,14 @@ from itertools import combinations
 from attrs import evolve
 
 from shiftspec.findings import (
-    Alternative, Answer, Bounded, Identified, Impossible, Reasoning, Undecided, Verdict,
+    Alternative,
+    Answer,
+    Bounded,
+    Identified,
+    Impossible,
+    Reasoning,
+    Undecided,
+    Verdict,
 )
 from shiftspec.identify.counterexamples import spread_of
 from shiftspec.identify.exact import along_route
@@ -21,16 +28,14 @@ from shiftspec.identify.supports import uncovered
 from shiftspec.identify.witnesses import tables_of
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.diagnostics import listing
-from shiftspec.language.expr import Curve, Expr, Mean, Metric, base_variables, terms
-from shiftspec.language.printing import number, show
-from shiftspec.language.spec import Assumption, Factor, Invariance, KnownLaw
+from shiftspec.language.expr import Curve, Expr, Mean, base_variables, terms
+from shiftspec.language.printing import show
+from shiftspec.language.spec import Assumption, Factor, Invariance
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting, variables_of
 from shiftspec.worlds.budget import OverBudget
-from shiftspec.worlds.laws import ratio_has_infinite_variance
 from shiftspec.worlds.problem import NoWorld
-from shiftspec.worlds.simplex import rational
 from shiftspec.worlds.statements import Link, Stated, statements_of
 
 FEW = 4
@@ -38,12 +43,14 @@ BY_EQUATIONS = "The stated facts and the assumptions are equations in the cells 
 OVERLAP = "overlap: whatever the spec allows in a domain does occur there"
 
 
-def _bearing(setting: Setting, quantity: Expr) -> list[Assumption]:
+def assumptions_bearing(setting: Setting, quantity: Expr) -> list[Assumption]:
     origins = {s.origin for s in bearing_on([quantity], statements_of(setting)) if not isinstance(s, Stated)}
     return [assumption for assumption in setting.assumptions if assumption in origins]
 
 
-def _sufficient(assumptions: Sequence[Assumption], enough: Callable[[Sequence[Assumption]], bool]) -> list[tuple[Assumption, ...]]:
+def _sufficient(
+    assumptions: Sequence[Assumption], enough: Callable[[Sequence[Assumption]], bool]
+) -> list[tuple[Assumption, ...]]:
     """The smallest sets that are enough: all of them when there are few assumptions, and otherwise one."""
     if len(assumptions) > FEW:
         needed = list(assumptions)
@@ -58,14 +65,16 @@ def _sufficient(assumptions: Sequence[Assumption], enough: Callable[[Sequence[As
     return found or [tuple(assumptions)]
 
 
-def _same_range(setting: Setting, quantity: Expr, found: Range, regular: bool) -> list[tuple[Assumption, ...]]:
+def _same_range(
+    setting: Setting, quantity: Expr, found: Range, regular: bool
+) -> list[tuple[Assumption, ...]]:
     def enough(chosen: Sequence[Assumption]) -> bool:
         with suppress(OverBudget, NoWorld, Undefined):
             other = range_of(evolve(setting, assumptions=tuple(chosen)), quantity, regular)
             return other.low >= found.low - 1e-8 and other.high <= found.high + 1e-8
         return False
 
-    return _sufficient(_bearing(setting, quantity), enough)
+    return _sufficient(assumptions_bearing(setting, quantity), enough)
 
 
 def _undefined(reason: Exception) -> Undecided:
@@ -93,31 +102,51 @@ def one_value(planner: Planner, quantity: Expr, simpler: Substituted) -> Identif
     best, *others = _same_range(setting, simpler.quantity, found, regular)
     uses = tuple(a for a in setting.assumptions if a in (*best, *simpler.uses))
     stated = {seen.name for seen in planner.stated}
-    route = next((r for r in routes if r.uses == uses and all(set(p.samples) <= stated for p in r.distinct_plans)), None)
-    why = reasoning(route, setting) if route else Reasoning(uses, (), (BY_EQUATIONS,), (BY_EQUATIONS,), shift_of(uses, setting))
+    route = next(
+        (r for r in routes if r.uses == uses and all(set(p.samples) <= stated for p in r.distinct_plans)),
+        None,
+    )
+    why = (
+        reasoning(route, setting)
+        if route
+        else Reasoning(uses, (), (BY_EQUATIONS,), (BY_EQUATIONS,), shift_of(uses, setting))
+    )
     value = found.value(simpler.quantity)
-    return Identified(evolve(why, conditions=(*simpler.conditions, *[OVERLAP] * regular)), value,
-                      tuple(Alternative(tuple(a.name for a in other), float(value)) for other in others))
+    return Identified(
+        evolve(why, conditions=(*simpler.conditions, *[OVERLAP] * regular)),
+        value,
+        tuple(Alternative(tuple(a.name for a in other), float(value)) for other in others),
+    )
 
 
 def cause_of(planner: Planner, quantity: Expr, impossible: bool) -> tuple[str, tuple[Assumption, ...]]:
     setting = planner.setting
     if loose := planner.routes(quantity, loose=True):
         return listing(loose[0].weaknesses), loose[0].uses
-    bearing = tuple(_bearing(setting, quantity))
+    bearing = tuple(assumptions_bearing(setting, quantity))
     hidden = sorted(outcomes_in(setting, quantity) or base_variables([quantity]), key=lambda v: v.name)
     where = setting.name_of(max(term.role for term in terms(quantity)))
     if impossible:
-        return f"nothing that is observed, stated or assumed limits {listing(v.name for v in hidden)} in {where}, as far as this claim goes", ()
+        return (
+            f"nothing that is observed, stated or assumed limits {listing(v.name for v in hidden)} in {where}, as far as this claim goes",
+            (),
+        )
     slack = [f"the slack in `{a.name}`" for a in bearing if isinstance(a.body, Invariance) and a.body.slack]
-    ranges = ["facts given as ranges"] * any(fact.low < fact.high for domain in setting.domains for fact in domain.facts)
-    return listing([*slack, *ranges]) or "too few equations: what is known limits the claim without fixing it", bearing
+    ranges = ["facts given as ranges"] * any(
+        fact.low < fact.high for domain in setting.domains for fact in domain.facts
+    )
+    return listing(
+        [*slack, *ranges]
+    ) or "too few equations: what is known limits the claim without fixing it", bearing
 
 
 def _stated_range(setting: Setting, quantity: Expr, low: float, high: float) -> tuple[float, float]:
     """The search cannot use a fact about a curve, but a claim about that same curve can."""
     for fact in (fact for domain in setting.domains for fact in domain.facts):
-        if any(isinstance(term, Curve) for term in terms(quantity)) and expanded(fact.quantity, setting.spec.models) == quantity:
+        if (
+            any(isinstance(term, Curve) for term in terms(quantity))
+            and expanded(fact.quantity, setting.spec.models) == quantity
+        ):
             low, high = max(low, float(fact.low)), min(high, float(fact.high))
     return low, high
 
@@ -125,18 +154,28 @@ def _stated_range(setting: Setting, quantity: Expr, low: float, high: float) -> 
 def _from_facts(setting: Setting, quantity: Expr, found: Range) -> tuple[bool, tuple[Assumption, ...]]:
     """Whether the range is as wide as ignorance makes it, and the assumptions that narrow it."""
     ignorant = widest(setting, quantity, found.problem.space, statements_for(setting, [quantity]))
-    impossible = all(end.reached is not None and abs(end.reached - (other.bound if other.reached is None else other.reached)) < 1e-6 * max(1, abs(end.reached))
-                     for end, other in zip(found.ends, ignorant, strict=True))
+    impossible = all(
+        end.reached is not None
+        and abs(end.reached - (other.bound if other.reached is None else other.reached))
+        < 1e-6 * max(1, abs(end.reached))
+        for end, other in zip(found.ends, ignorant, strict=True)
+    )
     return impossible, () if impossible else _same_range(setting, quantity, found, False)[0]
 
 
-def without_proof(planner: Planner, asked: Expr, simpler: Substituted, identifies: Callable[[Setting], bool] | None) -> Verdict:
+def without_proof(
+    planner: Planner, asked: Expr, simpler: Substituted, identifies: Callable[[Setting], bool] | None
+) -> Verdict:
     setting, quantity = planner.setting, simpler.quantity
     found: Range | None = None
     try:
         with suppress(OverBudget):
-            found = range_of(setting, quantity) if setting.states_numbers or not setting.observations else None
-        relevant = roots([quantity, *(e for a in _bearing(setting, quantity) for e in variables_of(a))])
+            found = (
+                range_of(setting, quantity) if setting.states_numbers or not setting.observations else None
+            )
+        relevant = roots(
+            [quantity, *(e for a in assumptions_bearing(setting, quantity) for e in variables_of(a))]
+        )
         sampled = any(not relevant.isdisjoint(roots(seen.variables)) for seen in setting.observations)
         laws = any(law.variable in relevant for domain in setting.domains for law in domain.laws)
         uses = None
@@ -157,30 +196,47 @@ def without_proof(planner: Planner, asked: Expr, simpler: Substituted, identifie
         return Undecided("no proof was found, and no two worlds that disagree")
     least, most = map(float, limits(quantity))
     low, high = _stated_range(setting, quantity, *((found.low, found.high) if found else (least, most)))
-    reached = all(end.reached is not None and abs(end.reached - bound) < (5e-7 if uses is not None else 1e-3) for end, bound in zip(ends, (low, high), strict=True))
+    reached = all(
+        end.reached is not None and abs(end.reached - bound) < (5e-7 if uses is not None else 1e-3)
+        for end, bound in zip(ends, (low, high), strict=True)
+    )
     informative = uses is not None or reached or (low, high) != (least, most)
     sharp = bool(found and uses is not None and found.sharp) or (reached and (impossible or not sampled))
     cause, bearing = cause_of(planner, asked, impossible)
     uses = tuple(a for a in setting.assumptions if a in (*(bearing if uses is None else uses), *simpler.uses))
-    shown = [v.name for v in setting.spec.variables.values() if v in roots([quantity]) | (relevant if len(relevant) < 5 else set()) and v in problem.space.points]
+    shown = [
+        v.name
+        for v in setting.spec.variables.values()
+        if v in roots([quantity]) | (relevant if len(relevant) < 5 else set()) and v in problem.space.points
+    ]
     return (Impossible if impossible else Bounded)(
-        cause, Reasoning(uses, shift=shift_of(uses, setting)), (low, high) if informative else None, sharp if informative else None,
-        worlds, repairs_for(setting, asked, worlds, identifies) if identifies else (), tuple(shown))
+        cause,
+        Reasoning(uses, shift=shift_of(uses, setting)),
+        (low, high) if informative else None,
+        sharp if informative else None,
+        worlds,
+        repairs_for(setting, asked, worlds, identifies) if identifies else (),
+        tuple(shown),
+    )
 
 
 def _by_equations(planner: Planner, quantity: Expr) -> Identified:
     def enough(chosen: Sequence[Assumption]) -> bool:
         with suppress(OverBudget, NoWorld):
-            return spread_of(Planner(evolve(planner.setting, assumptions=tuple(chosen))), quantity).width < 1e-7
+            return (
+                spread_of(Planner(evolve(planner.setting, assumptions=tuple(chosen))), quantity).width < 1e-7
+            )
         return False
 
-    uses = _sufficient(_bearing(planner.setting, quantity), enough)[0]
+    uses = _sufficient(assumptions_bearing(planner.setting, quantity), enough)[0]
     how = "What is observed and assumed gives equations in the cells of the two laws, and they fix this quantity."
     conditions = (OVERLAP, "rank: the equations are as independent as they are in almost every world")
     return Identified(Reasoning(uses, conditions, (how,), (how,), shift_of(uses, planner.setting)))
 
 
-def stated_gap(setting: Setting, given: Sequence[Expr], conditions: Sequence[Expr]) -> tuple[Expr, Range] | None:
+def stated_gap(
+    setting: Setting, given: Sequence[Expr], conditions: Sequence[Expr]
+) -> tuple[Expr, Range] | None:
     with suppress(OverBudget, NoWorld, Undefined):
         if (event := uncovered(setting, given)) is not None:
             share = range_of(setting, Mean(event, tuple(conditions), "target"))
@@ -189,26 +245,19 @@ def stated_gap(setting: Setting, given: Sequence[Expr], conditions: Sequence[Exp
 
 
 def with_stated_gap(setting: Setting, question: Question, answer: Answer) -> Answer:
-    """Add what the supports and the known laws say about the factors that this claim borrows."""
+    """Add what the supports say about the factors that this claim borrows."""
     assert not isinstance(question.subject, Factor)
-    links = [s for s in bearing_on([question.subject], statements_of(setting)) if isinstance(s, Link) and len(s.roles) == 2]
+    links = [
+        s
+        for s in bearing_on([question.subject], statements_of(setting))
+        if isinstance(s, Link) and len(s.roles) == 2
+    ]
     given = list(dict.fromkeys(expr for link in links for expr in link.given))
-    laws: list[dict[Expr, KnownLaw]] = [{law.variable: law for law in domain.laws} for domain in setting.domains]
-    notes = [f"The density ratio of {show(v)} has infinite variance, so weighted estimates converge slowly." for v in given
-             if len(laws) == 2 and v in laws[0] and v in laws[1] and ratio_has_infinite_variance(laws[0][v], laws[1][v])]
-    answer = evolve(answer, notes=(*answer.notes, *notes))
     if isinstance(answer.finding, Bounded) and (found := stated_gap(setting, given, question.conditions)):
         event, share = found
         answer = evolve(answer, gap=share.low if share.is_point else None, gap_regions=(show(event),))
         if "support gap" not in answer.finding.cause:
-            answer = evolve(answer, finding=evolve(answer.finding, cause=f"support gap, and {answer.finding.cause}"))
-        answer = with_error_floor(answer)
-    return answer
-
-
-def with_error_floor(answer: Answer) -> Answer:
-    subject = answer.claim.subject
-    if answer.gap and isinstance(subject, Metric) and subject.name in ("error", "accuracy") and "top" not in dict(subject.options):
-        floor = number(rational(answer.gap / 2)) if answer.interval is None else f"{answer.gap / 2:.3f}"
-        return evolve(answer, notes=(*answer.notes, f"No predictor can guarantee less than {floor} error from the gap: whatever it says there, one world makes it wrong at least half the time."))
+            answer = evolve(
+                answer, finding=evolve(answer.finding, cause=f"support gap, and {answer.finding.cause}")
+            )
     return answer

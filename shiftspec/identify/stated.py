@@ -42,31 +42,52 @@ def _candidates(setting: Setting, lines: Sequence[Statement]) -> list[Factor]:
     everything = 0
     for given, of in found.items():
         everything |= of | given
-    factors = [Factor(nodes.named(of), nodes.named(given)) for of, given in dict.fromkeys([(everything, 0), *((o, g) for g, o in found.items()), *singles]) if of]
+    factors = [
+        Factor(nodes.named(of), nodes.named(given))
+        for of, given in dict.fromkeys([(everything, 0), *((o, g) for g, o in found.items()), *singles])
+        if of
+    ]
     return [factor for factor in factors if all(expr.type.finite for expr in factor.variables)]
 
 
-def _table(setting: Setting, domain: Domain, lines: Sequence[Statement], factor: Factor) -> StatedFactor | None:
+def _table(
+    setting: Setting, domain: Domain, lines: Sequence[Statement], factor: Factor
+) -> StatedFactor | None:
     variables = roots(factor.variables)
     local = [line for line in lines if roots(mentions(line)) <= variables]
     problem = problem_for(setting, local, factor.variables)
     side, rows = BOTH.index(domain.role), problem.space.rows
     cone, first = problem.search(budget=SET_UP_BUDGET).cone(), 1 + side * problem.space.size
     (cells, count), (slices, _) = rows.groups(factor.variables), rows.groups(factor.given)
-    probe = np.random.default_rng(0).uniform(size=count)[cells]  # if a random mix of the cells is fixed, each is
+    probe = np.random.default_rng(0).uniform(size=count)[
+        cells
+    ]  # if a random mix of the cells is fixed, each is
     for part in np.unique(slices[problem.possible[side]]):
         columns = np.flatnonzero(slices == part)
-        low, high = cone.range(dict(zip((columns + first).tolist(), probe[columns].tolist(), strict=True)), mass((columns + first).tolist()))
+        low, high = cone.range(
+            dict(zip((columns + first).tolist(), probe[columns].tolist(), strict=True)),
+            mass((columns + first).tolist()),
+        )
         if high - low > 1e-10:
             return None
     inside = cone.inside()
     point = (problem.roomy + (problem.roomy if inside is None else inside)) / 2
     exact = cone.exactly(point)
-    weights = totals(cells, np.array(exact or point, object if exact else float)[first : first + problem.space.size], count)
+    weights = totals(
+        cells, np.array(exact or point, object if exact else float)[first : first + problem.space.size], count
+    )
     chosen = first_of_each(cells, count)
-    table = Rows({expr: rows[expr][chosen].astype(np.int32) for expr in factor.variables}, weights).take(weights > 0)
-    seen = Observation(f"{domain.name}'s facts on {factor.written()}", domain.role, factor.variables, factor.given)
-    return StatedFactor(seen, table, tuple(line.line for line in local if isinstance(line, Stated) and isinstance(line.line, Fact)))
+    table = Rows({expr: rows[expr][chosen].astype(np.int32) for expr in factor.variables}, weights).take(
+        weights > 0
+    )
+    seen = Observation(
+        f"{domain.name}'s facts on {factor.written()}", domain.role, factor.variables, factor.given
+    )
+    return StatedFactor(
+        seen,
+        table,
+        tuple(line.line for line in local if isinstance(line, Stated) and isinstance(line.line, Fact)),
+    )
 
 
 def _of_domain(setting: Setting, domain: Domain) -> Iterator[StatedFactor]:
@@ -74,7 +95,10 @@ def _of_domain(setting: Setting, domain: Domain) -> Iterator[StatedFactor]:
     lines = statements_of(alone)
     found: list[Factor] = []
     for factor in _candidates(setting, lines):
-        if not any(set(factor.variables) <= set(other.variables) and set(other.given) <= set(factor.given) for other in found):
+        if not any(
+            set(factor.variables) <= set(other.variables) and set(other.given) <= set(factor.given)
+            for other in found
+        ):
             with suppress(OverBudget, NoWorld):
                 if table := _table(alone, domain, lines, factor):
                     found.append(factor)
@@ -94,8 +118,13 @@ def stated_factors(setting: Setting) -> list[StatedFactor]:
 
 def moments_of(tilt_terms: Sequence[Expr]) -> list[Expr]:
     """The target's means that pin down a tilt, in the order of `tilt_design`."""
-    values = [value for term in tilt_terms
-              for value in ([equals(term, k) for k in range(1, len(term.type.levels))] if term.type.finite else [term])]
+    values = [
+        value
+        for term in tilt_terms
+        for value in (
+            [equals(term, k) for k in range(1, len(term.type.levels))] if term.type.finite else [term]
+        )
+    ]
     return [Mean(value, (), "target") for value in values]
 
 

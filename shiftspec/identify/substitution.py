@@ -1,20 +1,27 @@
 """Terms whose value is known outright: from a stated law, from a fact, or because they carry over."""
 
-import math
 import random
 from collections.abc import Mapping
 from fractions import Fraction
 
 from attrs import evolve, frozen
 
-from shiftspec.identify.planner import Planner, Route, term_by_term
+from shiftspec.identify.planner import Planner, term_by_term
 from shiftspec.language.arithmetic import SCALAR
 from shiftspec.language.expr import (
-    Const, Curve, Expr, Mean, Number, Op, Term, base_variables, replace_terms, terms, walk,
+    Const,
+    Curve,
+    Expr,
+    Mean,
+    Number,
+    Op,
+    base_variables,
+    replace_terms,
+    terms,
 )
-from shiftspec.language.spec import Assumption, KnownLaw
+from shiftspec.language.spec import Assumption
 from shiftspec.metrics.definitions import expanded
-from shiftspec.plan import Plan, Setting, Take
+from shiftspec.plan import Setting
 
 
 def _stated_values(setting: Setting, quantity: Expr) -> dict[Expr, Expr]:
@@ -28,7 +35,11 @@ def _stated_values(setting: Setting, quantity: Expr) -> dict[Expr, Expr]:
             from shiftspec.identify.exact import under_law
 
             for term in terms(quantity):
-                if isinstance(term, Mean) and term.role == domain.role and base_variables([term]) == [law.variable]:
+                if (
+                    isinstance(term, Mean)
+                    and term.role == domain.role
+                    and base_variables([term]) == [law.variable]
+                ):
                     if (value := under_law(term, law)) is not None:
                         known[term] = Const(value)
     return known
@@ -79,5 +90,3 @@ def substituted(planner: Planner, quantity: Expr) -> Substituted:
     if same and (len(terms(carried)) < len(terms(plain))):
         return Substituted(carried, planner.graph.assumptions(uses), conditions)
     return Substituted(plain)
-
-

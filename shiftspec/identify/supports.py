@@ -16,7 +16,9 @@ from shiftspec.worlds.statements import BOTH, Stated, mentions, statements_of
 
 def _restricted(setting: Setting, exprs: Sequence[Expr]) -> list[Expr]:
     """Those that some line of a domain speaks of. The others can take any value."""
-    spoken = set(base_variables(e for s in statements_of(setting) if isinstance(s, Stated) for e in mentions(s)))
+    spoken = set(
+        base_variables(e for s in statements_of(setting) if isinstance(s, Stated) for e in mentions(s))
+    )
     return [expr for expr in exprs if not spoken.isdisjoint(base_variables([expr]))]
 
 
@@ -34,7 +36,9 @@ def everything_can_occur(setting: Setting, exprs: Sequence[Expr]) -> bool:
         return False
 
 
-def overlap_possible(setting: Setting, given: Sequence[Expr], context: Sequence[Expr], borrower: Role) -> bool:
+def overlap_possible(
+    setting: Setting, given: Sequence[Expr], context: Sequence[Expr], borrower: Role
+) -> bool:
     """Whether the lender can have every value of `given` that the borrower can."""
     given = _restricted(setting, given)
     if not given:
@@ -64,13 +68,23 @@ def uncovered(setting: Setting, given: Sequence[Expr]) -> Expr | None:
                 value = space.rows[variable][cell]
                 if variable.type.finite:
                     known = variable.type.levels
-                    tests.append(op("=", variable, Const(int(value), known[int(value)])) if value < len(known) else
-                                 op("not", op("in", variable, *(Const(k, label) for k, label in enumerate(known)))))
+                    tests.append(
+                        op("=", variable, Const(int(value), known[int(value)]))
+                        if value < len(known)
+                        else op(
+                            "not", op("in", variable, *(Const(k, label) for k, label in enumerate(known)))
+                        )
+                    )
                 elif variable in space.regions:
                     regions, place = space.regions[variable]  # type: ignore[index]
                     region = regions[place[cell]]
-                    ends = ((">=" if region.has_low else ">", region.low), ("<=" if region.has_high else "<", region.high))
-                    tests += [op(symbol, variable, Const(end)) for symbol, end in ends if np.isfinite(float(end))]
+                    ends = (
+                        (">=" if region.has_low else ">", region.low),
+                        ("<=" if region.has_high else "<", region.high),
+                    )
+                    tests += [
+                        op(symbol, variable, Const(end)) for symbol, end in ends if np.isfinite(float(end))
+                    ]
         events.add(conjunction(tests) if tests else None)
     found = sorted((event for event in events if event is not None), key=show)
     return conjunction(found, "or") if found else None
@@ -83,4 +97,7 @@ def implied(setting: Setting, context: Sequence[Expr], condition: Expr) -> bool:
     except (OverBudget, NoWorld):
         return False
     rows = problem.space.rows
-    return not problem.space.rough and not (problem.possible[1] & rows.mask(context) & ~rows.mask([condition])).any()
+    return (
+        not problem.space.rough
+        and not (problem.possible[1] & rows.mask(context) & ~rows.mask([condition])).any()
+    )

@@ -31,16 +31,29 @@ def _sqrt(value: Number) -> Number:
 
 
 SCALAR: dict[str, Callable[..., Any]] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "neg": operator.neg,
-    "^": _power, "abs": abs, "min": min, "max": max, "sqrt": _sqrt, "log": math.log, "exp": math.exp,
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "neg": operator.neg,
+    "^": _power,
+    "abs": abs,
+    "min": min,
+    "max": max,
+    "sqrt": _sqrt,
+    "log": math.log,
+    "exp": math.exp,
     "logit": lambda p: math.log(p / (1 - p)),
     "expit": lambda x: (1 + math.tanh(x / 2)) / 2,
     "average": lambda *parts: sum(parts[1:], parts[0]) / len(parts),
     "total": lambda *parts: sum(parts[1:], parts[0]),
 }
 _INCREASING: dict[str, tuple[Range, Range]] = {  # domain, image
-    "sqrt": ((0, math.inf), (0, math.inf)), "log": ((0, math.inf), EVERYTHING),
-    "exp": ((-700, 700), (0, math.inf)), "logit": ((0, 1), EVERYTHING), "expit": (EVERYTHING, (0, 1)),
+    "sqrt": ((0, math.inf), (0, math.inf)),
+    "log": ((0, math.inf), EVERYTHING),
+    "exp": ((-700, 700), (0, math.inf)),
+    "logit": ((0, 1), EVERYTHING),
+    "expit": (EVERYTHING, (0, 1)),
 }
 
 
@@ -82,7 +95,9 @@ def range_of_operation(name: str, parts: Sequence[Range]) -> Range:
             return min(low, 1e15) ** float(lows[1]), high ** float(lows[1])
     if name in _INCREASING:
         (first, last), (least, most) = _INCREASING[name]
-        low, high = (least if end <= first else most if end >= last else SCALAR[name](end) for end in parts[0])
+        low, high = (
+            least if end <= first else most if end >= last else SCALAR[name](end) for end in parts[0]
+        )
         return low, high
     return EVERYTHING
 

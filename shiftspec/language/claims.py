@@ -21,24 +21,40 @@ def claim(scope: Scope, node: Node) -> Claim:
     label, body = node.children[:2]
     lines = {kind: found[0] for kind, found in scope.lines(node.children[2:]).items()}
     # Measured from the keyword or label, because a node's own span leaves out enclosing brackets.
-    text = scope.syntax.tidy(label.meta.end_pos if label else node.meta.start_pos + len("claim"), node.meta.end_pos)
+    text = scope.syntax.tidy(
+        label.meta.end_pos if label else node.meta.start_pos + len("claim"), node.meta.end_pos
+    )
     reader = Expressions(scope)
     made = Claim(str(label.children[0]) if label else text, text, Const(0), scope.syntax.span(body))
     made = _carries_over(scope, body, made) if body.data == "carries" else _comparison(scope, body, made)
     if not isinstance(made.subject, Factor):
         if not terms(made.subject):
             raise scope.fault("wrong-type", "this claim says nothing about any population", body)
-        made = evolve(made, models=tuple(dict.fromkeys(t.model for t in terms(made.subject) if isinstance(t, Metric))))
+        made = evolve(
+            made, models=tuple(dict.fromkeys(t.model for t in terms(made.subject) if isinstance(t, Metric)))
+        )
     by = reader.variables(items(lines["by"].children[0])) if "by" in lines else ()
     for variable in by:
         if not variable.type.finite:
-            remedy = f"month({show(variable)})" if variable.type.kind == "date" else f"bins({show(variable)}, 5)"
-            raise scope.fault("wrong-type", f"`by` needs finite values, and `{show(variable)}` is not finite", lines["by"],
-                              f"try `by {remedy}`")
+            remedy = (
+                f"month({show(variable)})" if variable.type.kind == "date" else f"bins({show(variable)}, 5)"
+            )
+            raise scope.fault(
+                "wrong-type",
+                f"`by` needs finite values, and `{show(variable)}` is not finite",
+                lines["by"],
+                f"try `by {remedy}`",
+            )
     if math.prod(len(variable.type.levels) for variable in by) > MOST_GROUPS:
-        raise scope.fault("too-large", f"this makes more than the limit of {MOST_GROUPS:,} groups", lines["by"])
-    return evolve(made, by=by, where=reader.conditions(lines["where"].children) if "where" in lines else (),
-                  using=_using(scope, lines["using"]) if "using" in lines else None)
+        raise scope.fault(
+            "too-large", f"this makes more than the limit of {MOST_GROUPS:,} groups", lines["by"]
+        )
+    return evolve(
+        made,
+        by=by,
+        where=reader.conditions(lines["where"].children) if "where" in lines else (),
+        using=_using(scope, lines["using"]) if "using" in lines else None,
+    )
 
 
 def _comparison(scope: Scope, node: Node, made: Claim) -> Claim:
@@ -47,16 +63,29 @@ def _comparison(scope: Scope, node: Node, made: Claim) -> Claim:
         requirement = Requirement(*reader.ends(node.children[2]), negated=bool(node.children[1]))
         return evolve(made, subject=reader.numeric(node.children[0]), requirement=requirement)
     if node.data == "infix" and node.children[1] in ("and", "or"):
-        raise scope.fault("wrong-type", "a claim makes one comparison", node, "write a claim for each, or use `in [low, high]`")
+        raise scope.fault(
+            "wrong-type",
+            "a claim makes one comparison",
+            node,
+            "write a claim for each, or use `in [low, high]`",
+        )
     if node.data != "compare":
         return evolve(made, subject=reader.numeric(node))
-    left, symbol, right = reader.numeric(node.children[0]), str(node.children[1]), reader.numeric(node.children[2])
+    left, symbol, right = (
+        reader.numeric(node.children[0]),
+        str(node.children[1]),
+        reader.numeric(node.children[2]),
+    )
     if isinstance(left, Const):
         left, symbol, right = right, FLIPPED[symbol], left
     subject: Expr = left if isinstance(right, Const) else op("-", left, right)
     bar = right.value if isinstance(right, Const) else Fraction(0)
-    requirement = Requirement(-math.inf if "<" in symbol else bar, math.inf if ">" in symbol else bar,
-                              strict=symbol in ("<", ">"), negated=symbol == "!=")
+    requirement = Requirement(
+        -math.inf if "<" in symbol else bar,
+        math.inf if ">" in symbol else bar,
+        strict=symbol in ("<", ">"),
+        negated=symbol == "!=",
+    )
     return evolve(made, subject=subject, requirement=requirement)
 
 
@@ -70,12 +99,18 @@ def _carries_over(scope: Scope, node: Node, made: Claim) -> Claim:
         named = items(what.children[1]) if what.data == "call" else []
         model = reader.model(named[0]) if len(named) == 1 else reader.only_model(what)
         subject, made = Factor((model.outcome,), (model.output,)), evolve(made, models=(model.name,))
-    elif is_factor(what) and not any(item.data in ("compare", "member") for side in what.children[1:] for item in items(side)):
+    elif is_factor(what) and not any(
+        item.data in ("compare", "member") for side in what.children[1:] for item in items(side)
+    ):
         subject = factor(scope, what)
     else:
         subject = reader.numeric(what)
-    return evolve(made, subject=subject, carries_over=True,
-                  slack=slack(scope, within, subject.of if isinstance(subject, Factor) else ()))
+    return evolve(
+        made,
+        subject=subject,
+        carries_over=True,
+        slack=slack(scope, within, subject.of if isinstance(subject, Factor) else ()),
+    )
 
 
 def _using(scope: Scope, node: Node) -> Using:

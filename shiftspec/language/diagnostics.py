@@ -68,8 +68,13 @@ class Diagnostic:
 
     def __str__(self) -> str:
         def wrapped(text: str) -> str:
-            return fill(printable(text), 80, subsequent_indent="      ", break_on_hyphens=False,
-                        break_long_words=False)
+            return fill(
+                printable(text),
+                80,
+                subsequent_indent="      ",
+                break_on_hyphens=False,
+                break_long_words=False,
+            )
 
         lines = [wrapped(f"{self.severity}: {self.message}")]
         if self.span != NOWHERE:
@@ -118,4 +123,6 @@ def suggestion(word: str, options: Iterable[str], otherwise: str = "") -> str:
 def choices(word: str, options: Iterable[str]) -> str:
     """The nearest option, or else all of them."""
     names = list(options)
-    return suggestion(word, names, f"choose from {listing((f'`{n}`' for n in names), 'or', 20)}" if names else "")
+    return suggestion(
+        word, names, f"choose from {listing((f'`{n}`' for n in names), 'or', 20)}" if names else ""
+    )

@@ -18,7 +18,6 @@ from shiftspec.language.scope import Scope, unquoted
 from shiftspec.language.spec import Design, Domain, Fact, Join, KnownLaw, Support
 
 T = TypeVar("T")
-SAMPLE_LINES = frozenset({"data", "join", "observes", "rename", "na", "selected", "cluster", "weight"})
 REPEATABLE = ("join", "observes", "rename", "na", "sample", "support", "fact", "law")
 FAMILIES: dict[str, tuple[tuple[str, ...], Callable[..., bool]]] = {
     "normal": (("mean", "positive standard deviation"), lambda _, sd: sd > 0),
@@ -47,28 +46,48 @@ def domain(scope: Scope, node: Node, sample_names: dict[str, Span]) -> Domain:
         return _design(scope, line.children[0], scope.lines(line.children[1:], REPEATABLE))
 
     def split(line: Node) -> Expr:
-        if role == "source":
-            raise scope.fault("wrong-domain", "`each` belongs in a target", line)
+        home = "target" if line.data == "each" else "source"
+        if role != home:
+            raise scope.fault("wrong-domain", f"`{line.data}` belongs in a {home}", line)
         by = _Columns(scope).any(line.children[0])
         if not by.type.finite:
-            raise scope.fault("wrong-type", "`each` needs a finite value", line.children[0], "try `month(...)` or `bins(..., 10)`")
+            raise scope.fault(
+                "wrong-type",
+                f"`{line.data}` needs a finite value",
+                line.children[0],
+                "try `month(...)` or `bins(..., 10)`",
+            )
         return by
 
     samples: list[Design] = []
-    if lines.keys() & SAMPLE_LINES:
-        with scope.recovering():
-            samples.append(_design(scope, name, lines))
+    with scope.recovering():
+        samples.append(_design(scope, name, lines))
     reader = Expressions(scope)
     sizes = each_line("size", lambda line: _count(scope, line.children[0]))
     laws = each_line("law", lambda line: _law(scope, line, role))
     return Domain(
-        str(name), role, scope.syntax.span(name), (*samples, *each_line("sample", further_sample)),
-        facts=(*each_line("fact", lambda line: _fact(scope, line, role)), *(law for law in laws if isinstance(law, Fact))),
-        supports=tuple(s for found in each_line("support", lambda line: [
-            Support(part, scope.syntax.span(line)) for part in reader.conditions(items(line.children[0]))]) for s in found),
+        str(name),
+        role,
+        scope.syntax.span(name),
+        (*samples, *each_line("sample", further_sample)),
+        facts=(
+            *each_line("fact", lambda line: _fact(scope, line, role)),
+            *(law for law in laws if isinstance(law, Fact)),
+        ),
+        supports=tuple(
+            s
+            for found in each_line(
+                "support",
+                lambda line: [
+                    Support(part, scope.syntax.span(line))
+                    for part in reader.conditions(items(line.children[0]))
+                ],
+            )
+            for s in found
+        ),
         laws=tuple(law for law in laws if isinstance(law, KnownLaw)),
         size=next(iter(sizes), None),
-        each=next(iter(each_line("each", split)), None),
+        split=next(iter(each_line("each", split) + each_line("backtest", split)), None),
     )
 
 
@@ -82,7 +101,11 @@ class _Columns(Expressions):
         if name in self.scope.declared:
             return super().name(node)
         labels = dict.fromkeys([*self.scope.found.get(name, ()), *self.scope.mentioned.get(name, ())])
-        kinds = {"real": Type("real"), "date": Type("date"), "finite": Type("finite", tuple(labels), open=not self.scope.closed)}
+        kinds = {
+            "real": Type("real"),
+            "date": Type("date"),
+            "finite": Type("finite", tuple(labels), open=not self.scope.closed),
+        }
         return Variable(str(name), kinds[self.kind], self.scope.syntax.span(name))
 
     def any(self, node: Node, expected: Expr | None = None) -> Expr:
@@ -92,7 +115,9 @@ class _Columns(Expressions):
         elif node.data == "member" and node.children[2].data == "range":
             self.kind = "date" if any(node.find_data("text")) else "real"
         elif node.data == "call":
-            self.kind = {"month": "date", "week": "date", "year": "date", "missing": "finite"}.get(node.children[0], "real")
+            self.kind = {"month": "date", "week": "date", "year": "date", "missing": "finite"}.get(
+                node.children[0], "real"
+            )
         try:
             return super().any(node, expected)
         finally:
@@ -104,23 +129,41 @@ def _design(scope: Scope, name: Token, lines: Mapping[str, Sequence[Node]]) -> D
         return scope.variables_in(word for line in lines.get(kind, ()) for word in line.children[0].children)
 
     design = Design(
-        str(name), scope.syntax.span(name),
-        joins=tuple(Join(unquoted(line.children[0]), tuple(map(unquoted, line.children[1].children)), scope.syntax.span(line))
-                    for line in lines.get("join", ())),
+        str(name),
+        scope.syntax.span(name),
+        joins=tuple(
+            Join(
+                unquoted(line.children[0]),
+                tuple(map(unquoted, line.children[1].children)),
+                scope.syntax.span(line),
+            )
+            for line in lines.get("join", ())
+        ),
         observes=named("observes") if "observes" in lines else None,
-        columns=tuple((scope.variable(line.children[0]).name, unquoted(line.children[1])) for line in lines.get("rename", ())),
+        columns=tuple(
+            (scope.variable(line.children[0]).name, unquoted(line.children[1]))
+            for line in lines.get("rename", ())
+        ),
         blanks=tuple(unquoted(text) for line in lines.get("na", ()) for text in line.children),
         selected_on=named("selected"),
-        cluster=tuple(unquoted(word) for line in lines.get("cluster", ()) for word in line.children[0].children),
+        cluster=tuple(
+            unquoted(word) for line in lines.get("cluster", ()) for word in line.children[0].children
+        ),
         weight=next((unquoted(line.children[0]) for line in lines.get("weight", ())), None),
     )
     for variable in design.observes or ():
         if variable.type.kind == "opaque":
-            raise scope.fault("wrong-type", f"`{variable.name}` is opaque, so no sample records it", lines["observes"][0])
+            raise scope.fault(
+                "wrong-type", f"`{variable.name}` is opaque, so no sample records it", lines["observes"][0]
+            )
     for line in lines.get("data", ()):
         path, where = line.children
-        design = evolve(design, path=unquoted(path), span=scope.syntax.span(line),
-                        filter=where and _Columns(scope).condition(where.children[0]))
+        design = evolve(
+            design,
+            path=unquoted(path),
+            span=scope.syntax.span(line),
+            filter=where and _Columns(scope).condition(where.children[0]),
+        )
     return design
 
 
@@ -136,15 +179,25 @@ def _rounding(node: Node) -> Number:
     token = node.children[0] if node.data == "number" else ""
     if not token or "e" in token.lower():
         return 0
-    return Fraction(1, 2 * 10 ** len(token.removesuffix("%").partition(".")[2])) / (100 if token.endswith("%") else 1)
+    return Fraction(1, 2 * 10 ** len(token.removesuffix("%").partition(".")[2])) / (
+        100 if token.endswith("%") else 1
+    )
 
 
 def _fact(scope: Scope, line: Node, role: Role) -> Fact:
     statement, total = line.children
     reader, span = Quantities(scope, role), scope.syntax.span(line)
-    if statement.data not in ("compare", "member") or statement.children[1] in ("!=", "not") or statement.children[2].data == "levels":
-        raise scope.fault("wrong-type", "a fact gives a quantity a value or a range", statement,
-                          "write `P(y = 1) = 0.2`, `P(y = 1) in [2%, 8%]`, or `support x in {a, b}`")
+    if (
+        statement.data not in ("compare", "member")
+        or statement.children[1] in ("!=", "not")
+        or statement.children[2].data == "levels"
+    ):
+        raise scope.fault(
+            "wrong-type",
+            "a fact gives a quantity a value or a range",
+            statement,
+            "write `P(y = 1) = 0.2`, `P(y = 1) in [2%, 8%]`, or `support x in {a, b}`",
+        )
     left, symbol, right = statement.children
     quantity = reader.numeric(left)
     if statement.data == "member":
@@ -153,32 +206,52 @@ def _fact(scope: Scope, line: Node, role: Role) -> Fact:
         value = reader.numeric(right)
         if not isinstance(value, Const):
             quantity, value = reader.fold("-", [quantity, value], line), Const(Fraction(0))
-        fact = Fact(quantity, -math.inf if "<" in symbol else value.value, math.inf if ">" in symbol else value.value,
-                    span, rounding=_rounding(right), strict=symbol in ("<", ">"))
+        fact = Fact(
+            quantity,
+            -math.inf if "<" in symbol else value.value,
+            math.inf if ">" in symbol else value.value,
+            span,
+            rounding=_rounding(right),
+            strict=symbol in ("<", ">"),
+        )
     if not terms(quantity) or any(term.role != role for term in terms(quantity)):
         raise scope.fault("wrong-domain", "a fact must be about the domain in whose block it stands", left)
     if total is not None:
         count = _count(scope, total)
         if symbol != "=" or fact.low != int(fact.low) or not 0 <= fact.low <= count:
-            raise scope.fault("out-of-range", "a counted fact reads `= 45 of 50`, the part before the whole", line)
+            raise scope.fault(
+                "out-of-range", "a counted fact reads `= 45 of 50`, the part before the whole", line
+            )
         fact = Fact(quantity, fact.low / count, fact.low / count, span, count)
     least, most = limits(quantity)
     if fact.low > most or fact.high < least:
-        raise scope.fault("out-of-range", f"`{scope.text(left)}` is always between {float(least):g} and {float(most):g}", right)
+        raise scope.fault(
+            "out-of-range",
+            f"`{scope.text(left)}` is always between {float(least):g} and {float(most):g}",
+            right,
+        )
     compared = statement.data == "compare" and terms(reader.numeric(right))
-    return evolve(fact, subject=f"{scope.text(left)} - ({scope.text(right)})" if compared else scope.text(left))
+    return evolve(
+        fact, subject=f"{scope.text(left)} - ({scope.text(right)})" if compared else scope.text(left)
+    )
 
 
 def _law(scope: Scope, line: Node, role: Role) -> KnownLaw | Fact:
     variable, call = scope.variable(line.children[0]), line.children[1]
     family = call.children[0]
     if family not in FAMILIES:
-        raise scope.fault("unknown-law", f"there is no law called `{family}`", family, choices(family, FAMILIES))
+        raise scope.fault(
+            "unknown-law", f"there is no law called `{family}`", family, choices(family, FAMILIES)
+        )
     names, valid = FAMILIES[family]
     parameters = tuple(map(Expressions(scope).constant, items(call.children[1])))
     if len(parameters) != len(names) or call.children[2] or not valid(*parameters):
         raise scope.fault("wrong-arguments", f"write `{family}({', '.join(names)})`", call)
-    if not (variable.type.binary if family == "bernoulli" else variable.type.kind == "real" and not variable.type.vector):
+    if not (
+        variable.type.binary
+        if family == "bernoulli"
+        else variable.type.kind == "real" and not variable.type.vector
+    ):
         raise scope.fault("wrong-type", f"`{variable.name}` cannot follow a {family} law", line)
     if family == "bernoulli":
         return Fact(Mean(variable, (), role), parameters[0], parameters[0], scope.syntax.span(line))

@@ -162,6 +162,20 @@ def base_variables(roots: Iterable[Expr]) -> list[Variable]:
     return [e for e in walk(roots) if isinstance(e, Variable) and e.definition is None]
 
 
+def tests_a_number(expr: Expr) -> bool:
+    """Whether this turns numbers into a finite value, as `age >= 65` does."""
+    return (
+        isinstance(expr, Op)
+        and expr.type.finite
+        and expr.name != "if"
+        and any(not arg.type.finite and not isinstance(arg, Const) for arg in expr.args)
+    )
+
+
+def tests_in(exprs: Iterable[Expr]) -> list[Op]:
+    return [part for part in walk(exprs) if isinstance(part, Op) and tests_a_number(part)]
+
+
 def terms(quantity: Expr) -> list[Term]:
     parts = walk([quantity], lambda e: e.args if isinstance(e, Op) else ())
     return [part for part in parts if isinstance(part, Mean | Curve | Metric)]
@@ -181,7 +195,13 @@ def conjuncts(condition: Expr) -> tuple[Expr, ...]:
 
 def conjunction(conditions: Iterable[Expr], word: str = "and") -> Expr:
     parts = tuple(conditions)
-    return parts[0] if len(parts) == 1 else op(word, *parts) if parts else Const(Fraction(word == "and"), type=BINARY)
+    return (
+        parts[0]
+        if len(parts) == 1
+        else op(word, *parts)
+        if parts
+        else Const(Fraction(word == "and"), type=BINARY)
+    )
 
 
 def restricted(quantity: Expr, conditions: Iterable[Expr]) -> Expr:

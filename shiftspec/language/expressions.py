@@ -12,7 +12,19 @@ from lark import Token
 from shiftspec.language.arithmetic import LARGEST_BITS, SCALAR
 from shiftspec.language.diagnostics import choices
 from shiftspec.language.expr import (
-    BINARY, BLANK, PROBABILITY, REAL, Const, Expr, Number, Op, Type, Variable, conjuncts, level_of, op,
+    BINARY,
+    BLANK,
+    PROBABILITY,
+    REAL,
+    Const,
+    Expr,
+    Number,
+    Op,
+    Type,
+    Variable,
+    conjuncts,
+    level_of,
+    op,
 )
 from shiftspec.language.parser import Node
 from shiftspec.language.printing import EPOCH, number, show
@@ -20,7 +32,17 @@ from shiftspec.language.scope import AlreadyReported, Scope, canonical_level, le
 from shiftspec.language.spec import Model
 
 MATHEMATICS = ("abs", "log", "exp", "sqrt", "logit", "expit", "min", "max")
-FUNCTIONS = (*MATHEMATICS, "missing", "bins", "month", "week", "year", "decision", "confidence", "unfamiliarity")
+FUNCTIONS = (
+    *MATHEMATICS,
+    "missing",
+    "bins",
+    "month",
+    "week",
+    "year",
+    "decision",
+    "confidence",
+    "unfamiliarity",
+)
 TRUTH = {"false": "0", "no": "0", "true": "1", "yes": "1"}
 MOST_BINS = 1000
 FLIPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "!=": "!="}
@@ -70,8 +92,12 @@ class Expressions:
     def as_condition(self, expr: Expr, node: Node) -> Expr:
         if not expr.type.binary:
             example = f"= {expr.type.levels[0]}" if expr.type.finite and expr.type.levels else ">= 1"
-            raise self.fault("wrong-type", f"`{show(expr)}` is not a condition", node,
-                             f"compare it with something, as in `{show(expr)} {example}`")
+            raise self.fault(
+                "wrong-type",
+                f"`{show(expr)}` is not a condition",
+                node,
+                f"compare it with something, as in `{show(expr)} {example}`",
+            )
         return op("=", expr, level_of(expr, 1)) if BLANK in expr.type.levels else expr
 
     def conditions(self, nodes: Sequence[Node]) -> tuple[Expr, ...]:
@@ -122,28 +148,38 @@ class Expressions:
         return self.scope.variable(node.children[0])
 
     def qualified(self, node: Node) -> Expr:
-        raise self.fault("wrong-type", "this describes a whole population, and a value for one row is needed", node)
+        raise self.fault(
+            "wrong-type", "this describes a whole population, and a value for one row is needed", node
+        )
 
     moment = qualified
 
     def names_a_level(self, node: Node, of: Expr) -> bool:
         if node.data == "name":
             word = node.children[0]
-            return word not in self.scope.declared or (word in of.type.levels and of != self.scope.variables.get(word))
-        return node.data in ("text", "number") or (node.data == "prefix" and node.children[1].data == "number")
+            return word not in self.scope.declared or (
+                word in of.type.levels and of != self.scope.variables.get(word)
+            )
+        return node.data in ("text", "number") or (
+            node.data == "prefix" and node.children[1].data == "number"
+        )
 
     def level(self, node: Node, of: Expr) -> Const:
         label = label_of(node) if node.data != "prefix" else "-" + label_of(node.children[1])
         levels = of.type.levels
         if label not in levels and of.type.binary and TRUTH.get(label, label) in ("0", "1"):
-            numbered = all(level_number(level) is not None for level in levels) and levels[:2] != BINARY.levels
+            numbered = (
+                all(level_number(level) is not None for level in levels) and levels[:2] != BINARY.levels
+            )
             label = label if numbered else levels[int(TRUTH.get(label, label))]
         if label in levels:
             return level_of(of, levels.index(label))
         if of.type.open:
             self.scope.mentioned.setdefault(self.level_owner(of), {})[label] = None
             return Const(Fraction(len(levels)), label, of.type)
-        raise self.fault("unknown-level", f"`{label}` is not a level of `{show(of)}`", node, choices(label, levels))
+        raise self.fault(
+            "unknown-level", f"`{label}` is not a level of `{show(of)}`", node, choices(label, levels)
+        )
 
     def level_owner(self, expr: Expr) -> str:
         """A model's decision has its outcome's levels."""
@@ -162,7 +198,10 @@ class Expressions:
             return op(name, *args)
         try:
             value = SCALAR[name](*constants)
-            if not math.isfinite(value) or max(map(abs, value.as_integer_ratio())).bit_length() > LARGEST_BITS + 80:
+            if (
+                not math.isfinite(value)
+                or max(map(abs, value.as_integer_ratio())).bit_length() > LARGEST_BITS + 80
+            ):
                 raise OverflowError
         except OverflowError:
             raise self.fault("too-large", "this number is too large to work with", node) from None
@@ -178,7 +217,11 @@ class Expressions:
 
     def prefix(self, node: Node) -> Expr:
         symbol, operand = node.children
-        return op("not", self.condition(operand)) if symbol == "not" else self.fold("neg", [self.numeric(operand)], node)
+        return (
+            op("not", self.condition(operand))
+            if symbol == "not"
+            else self.fold("neg", [self.numeric(operand)], node)
+        )
 
     def choice(self, node: Node, expected: Expr | None) -> Expr:
         if expected is None and (labels := self.new_levels(node)):
@@ -194,7 +237,9 @@ class Expressions:
         if node.data == "choice":
             branches = [self.new_levels(branch) for branch in node.children[1:]]
             return branches[0] + branches[1] if all(branches) else []
-        is_label = node.data == "text" or (node.data == "name" and node.children[0] not in self.scope.declared)
+        is_label = node.data == "text" or (
+            node.data == "name" and node.children[0] not in self.scope.declared
+        )
         return [label_of(node)] if is_label else []
 
     def compare(self, node: Node) -> Expr:
@@ -218,7 +263,9 @@ class Expressions:
 
     def recoded(self, expr: Expr, like: Expr) -> Expr:
         """Two variables agree when their labels do, in whatever order these were listed."""
-        codes = [like.type.levels.index(label) if label in like.type.levels else -2 for label in expr.type.levels]
+        codes = [
+            like.type.levels.index(label) if label in like.type.levels else -2 for label in expr.type.levels
+        ]
         return Op("value", (expr, *(Const(Fraction(code)) for code in codes)))
 
     def date(self, node: Node) -> Expr:
@@ -240,7 +287,13 @@ class Expressions:
         if among.data == "range":
             if value.type.kind != "date":
                 self.ends(among)
-            test = op("and", *(self.comparison(value, subject, s, end) for s, end in zip((">=", "<="), among.children, strict=True)))
+            test = op(
+                "and",
+                *(
+                    self.comparison(value, subject, s, end)
+                    for s, end in zip((">=", "<="), among.children, strict=True)
+                ),
+            )
         elif value.type.finite:
             test = op("in", value, *(self.level(label, value) for label in among.children))
         else:
@@ -266,7 +319,9 @@ class Expressions:
             return self.qualified(node)
         if function not in FUNCTIONS:
             raise self.scope.unknown("function", function, FUNCTIONS)
-        least, most = {"min": (2, 1000), "max": (2, 1000), "bins": (2, 2), "unfamiliarity": (1, 1000)}.get(function, (1, 1))
+        least, most = {"min": (2, 1000), "max": (2, 1000), "bins": (2, 2), "unfamiliarity": (1, 1000)}.get(
+            function, (1, 1)
+        )
         if node.children[2] or not least <= len(args) <= most:
             count = f"{least}{'' if least == most else ' or more'} argument{'s' * (most > 1)}"
             raise self.fault("wrong-arguments", f"`{function}` takes {count}", node)
@@ -285,23 +340,39 @@ class Expressions:
 
     def of_model(self, function: str, model: Model, node: Node) -> Expr:
         if model.scale == "number" or (function == "confidence" and model.scale in ("score", "decision")):
-            raise self.fault("unsuitable-metric", f"`{model.name}` gives a {model.scale}, which has no {function}", node)
+            raise self.fault(
+                "unsuitable-metric", f"`{model.name}` gives a {model.scale}, which has no {function}", node
+            )
         self.needs_threshold(model, node)
         return model.decision() if function == "decision" else model.confidence()
 
     def needs_threshold(self, model: Model, node: Node) -> None:
         if model.scale == "score" and model.threshold is None and not model.output.type.vector:
-            raise self.fault("no-threshold", f"`{model.name}` gives a score, and this needs a decision", node,
-                             "give the model a `threshold`")
+            raise self.fault(
+                "no-threshold",
+                f"`{model.name}` gives a score, and this needs a decision",
+                node,
+                "give the model a `threshold`",
+            )
 
     def bins(self, value: Expr, count: int) -> Expr:
         low, high = value.type.limits
         name = f"bins({show(value)}, {count})"
-        edges = [low + (high - low) * Fraction(k, count) for k in range(1, count)] if high - low < math.inf else self.scope.found.get(name)
+        edges = (
+            [low + (high - low) * Fraction(k, count) for k in range(1, count)]
+            if high - low < math.inf
+            else self.scope.found.get(name)
+        )
         if edges is None:
-            return Op("bins", (value, Const(Fraction(count))), Type("finite", tuple(f"bin {k + 1}" for k in range(count))))
+            return Op(
+                "bins",
+                (value, Const(Fraction(count))),
+                Type("finite", tuple(f"bin {k + 1}" for k in range(count))),
+            )
         ends = [f"{float(end):.6g}" if isinstance(end, float) else number(end) for end in (low, *edges, high)]
-        labels = [f"[{ends[k]}, {ends[k + 1]}{']' if k == len(edges) else ')'}" for k in range(len(edges) + 1)]
+        labels = [
+            f"[{ends[k]}, {ends[k + 1]}{']' if k == len(edges) else ')'}" for k in range(len(edges) + 1)
+        ]
         labels += [BLANK] * (BLANK in self.scope.found.get(show(value), ()))
         return Op("bins", (value, Const(Fraction(count)), *map(Const, edges)), Type("finite", tuple(labels)))
 
@@ -311,4 +382,6 @@ class Expressions:
         seen = dict(self.scope.found.get(name, ()))
         labels = (*seen, *(label for label in self.scope.mentioned.get(name, ()) if label not in seen))
         kind = evolve(REAL, kind="finite", levels=labels, open=not self.scope.closed)
-        return Op(unit, (when, *(Const(Fraction(start)) for start in seen.values() if start is not None)), kind)
+        return Op(
+            unit, (when, *(Const(Fraction(start)) for start in seen.values() if start is not None)), kind
+        )

@@ -21,15 +21,34 @@ DEEPEST_NESTING = 100
 Node: TypeAlias = Tree[Any]
 _Checkpoint: TypeAlias = tuple[list[Any], list[tuple[Any, int]]]
 
-_PLAIN_WORDS = {"NAME": "a name", "NUMBER": "a number", "STRING": "text in double quotes",
-                "COMPARE": "a comparison", END: "the end of the line"}
+_PLAIN_WORDS = {
+    "NAME": "a name",
+    "NUMBER": "a number",
+    "STRING": "text in double quotes",
+    "COMPARE": "a comparison",
+    END: "the end of the line",
+}
 _PRESETS = {
     "covariate": "`assume invariant P(outcome | inputs)`: the same inputs mean the same risk",
     "label|prior|prevalence|target": "`assume invariant P(inputs | outcome)`: each class looks the same",
     "concept|conditional": "what stays the same instead, such as `assume invariant P(inputs)`",
 }
-_SLIPS = {"==": "=", "=>": ">=", "=<": "<=", "**": "^", "<>": "!=", "&": "and", "||": "or", "'": '"',
-          "\u201c": '"', "\u201d": '"', "\u2265": ">=", "\u2264": "<=", "\u2260": "!=", "//": "#"}
+_SLIPS = {
+    "==": "=",
+    "=>": ">=",
+    "=<": "<=",
+    "**": "^",
+    "<>": "!=",
+    "&": "and",
+    "||": "or",
+    "'": '"',
+    "\u201c": '"',
+    "\u201d": '"',
+    "\u2265": ">=",
+    "\u2264": "<=",
+    "\u2260": "!=",
+    "//": "#",
+}
 
 
 @frozen(eq=False)
@@ -52,10 +71,14 @@ class Syntax:
 @cache
 def _lark() -> Lark:
     # Cached beside the grammar, as bytecode is: a pickle in a shared temporary folder is not safe to load.
-    return Lark(GRAMMAR.read_text(encoding="utf-8"), parser="lalr", lexer="basic", propagate_positions=True, start=["start", "stray"],
-                cache=str(GRAMMAR.with_suffix(".cache")) if os.access(GRAMMAR.parent, os.W_OK) else False)
-
-
+    return Lark(
+        GRAMMAR.read_text(encoding="utf-8"),
+        parser="lalr",
+        lexer="basic",
+        propagate_positions=True,
+        start=["start", "stray"],
+        cache=str(GRAMMAR.with_suffix(".cache")) if os.access(GRAMMAR.parent, os.W_OK) else False,
+    )
 
 
 class _Parser:
@@ -111,7 +134,9 @@ class _Parser:
                 place = first = self.skip_statement(first, place)
                 continue
             if len(self.state.state_stack) > DEEPEST_NESTING:
-                raise fault("too-deep", "this is nested too deeply", self.span(token), "name its parts with `let`")
+                raise fault(
+                    "too-deep", "this is nested too deeply", self.span(token), "name its parts with `let`"
+                )
             self.state.feed_token(token if kind == token.type else token.update(kind))
             place += 1
             opens = token == "{" and END in self.table[self.state.state_stack[-1]]
@@ -134,8 +159,9 @@ class _Parser:
             self.state.feed_token(self.tokens[-1])
         tree = self.state.feed_token(Token("$END", ""), True)
         statements = [s for s in tree.children if self.is_shallow(s)]
-        return Syntax(self.source, tuple(statements), tuple(self.tokens), tuple(self.errors),
-                      frozenset(self.unread))
+        return Syntax(
+            self.source, tuple(statements), tuple(self.tokens), tuple(self.errors), frozenset(self.unread)
+        )
 
     def is_shallow(self, statement: Node) -> bool:
         layer = [statement]
@@ -170,9 +196,12 @@ class _Parser:
         for names, advice in _PRESETS.items():
             if preset := re.match(rf"assume\s+(?:\w+\s*:\s*)?(({names})[\s_-]*(shift|drift))", line, re.I):
                 start = so_far[0].start_pos or 0
-                return Diagnostic("no-presets", f"`{preset[1]}` does not say which factor stays the same",
-                                  Span(self.source, start + preset.start(1), start + preset.end(1)),
-                                  f"with your own variables, write {advice}")
+                return Diagnostic(
+                    "no-presets",
+                    f"`{preset[1]}` does not say which factor stays the same",
+                    Span(self.source, start + preset.start(1), start + preset.end(1)),
+                    f"with your own variables, write {advice}",
+                )
         if token == '"':
             return Diagnostic("syntax", "this quotation is not closed on its line", span)
         for slip, meant in _SLIPS.items():
@@ -192,12 +221,20 @@ class _Parser:
         if misspelt and place <= first + 1 and so_far[0].type == "NAME":
             return Diagnostic("syntax", f"no line starts with `{so_far[0]}`", self.span(so_far[0]), misspelt)
         if so_far[0] == "assume" and place == first + 2 and so_far[1].type == "NAME":
-            return Diagnostic("syntax", f"no assumption starts with `{so_far[1]}`", self.span(so_far[1]),
-                              choices(so_far[1], ["invariant", "independent", "missing", "tilted", "graph"]))
+            return Diagnostic(
+                "syntax",
+                f"no assumption starts with `{so_far[1]}`",
+                self.span(so_far[1]),
+                choices(so_far[1], ["invariant", "independent", "missing", "tilted", "graph"]),
+            )
         if {"a number", "a name"} <= set(expected) and place > first:
             expected = ["a value"]
         elif "`+`" in expected:
-            expected = [word for word in expected if word.strip("`") not in {*"+-*/^=.([", "a comparison", "not", "in"}]
+            expected = [
+                word
+                for word in expected
+                if word.strip("`") not in {*"+-*/^=.([", "a comparison", "not", "in"}
+            ]
         found = "the line ends" if token.type == END else f"found `{token[:40]}`"
         return Diagnostic("syntax", f"expected {listing(expected, 'or', 16)}, but {found}", span, hint)
 

@@ -6,8 +6,20 @@ from fractions import Fraction
 
 from shiftspec.language.expr import COMPARISONS, Const, Curve, Expr, Mean, Metric, Number, Op, Variable
 
-_BINDING = {"if": 0, "or": 1, "and": 2, "not": 3, "in": 4, **dict.fromkeys(COMPARISONS, 4),
-            "+": 5, "-": 5, "*": 6, "/": 6, "neg": 7, "^": 8}
+_BINDING = {
+    "if": 0,
+    "or": 1,
+    "and": 2,
+    "not": 3,
+    "in": 4,
+    **dict.fromkeys(COMPARISONS, 4),
+    "+": 5,
+    "-": 5,
+    "*": 6,
+    "/": 6,
+    "neg": 7,
+    "^": 8,
+}
 EPOCH = date(1970, 1, 1)
 
 
@@ -46,7 +58,9 @@ def show(expr: Expr, context: int = 0) -> str:
     given = f" | {show_all(expr.given)}" if expr.given else ""
     match expr:
         case Mean():
-            return prefix + (f"P({show(expr.of)}{given})" if expr.of.type.binary else f"E[{show(expr.of)}{given}]")
+            return prefix + (
+                f"P({show(expr.of)}{given})" if expr.of.type.binary else f"E[{show(expr.of)}{given}]"
+            )
         case Curve():
             return f"{prefix}{expr.name}({show(expr.score)}, {show(expr.label)}{given})"
         case Metric():

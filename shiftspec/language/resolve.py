@@ -16,9 +16,11 @@ from shiftspec.language.spec import Assumption, Claim, Domain, Spec
 
 # These parse, and are refused by name so that nothing a user wrote is ignored.
 UNBUILT = {
-    "recalibrates": "`recalibrates`", "updates": "`updates`", "minimizing": "`threshold minimizing`",
-    "backtest": "`backtest`", "unfamiliarity": "`unfamiliarity`", "each": "`each`", "tilted": "`tilted by`",
-    "missing": "`missing ... at random`", "fitted_on": "`fitted on`",
+    "recalibrates": "`recalibrates`",
+    "updates": "`updates`",
+    "minimizing": "`threshold minimizing`",
+    "backtest": "`backtest`",
+    "unfamiliarity": "`unfamiliarity`",
 }
 
 
@@ -56,7 +58,9 @@ def resolve(syntax: Syntax, folder: Path, found: Mapping[str, tuple[Any, ...]] |
 
 def _unbuilt(syntax: Syntax) -> Iterator[Diagnostic]:
     for node in (node for statement in syntax.statements for node in statement.iter_subtrees()):
-        construct = node.children[0] if node.data == "call" and node.children[0] == "unfamiliarity" else node.data
+        construct = (
+            node.children[0] if node.data == "call" and node.children[0] == "unfamiliarity" else node.data
+        )
         if construct in UNBUILT:
             yield Diagnostic("not-built", f"{UNBUILT[construct]} is not supported yet", syntax.span(node))
 
@@ -68,6 +72,11 @@ def _resolve(scope: Scope, folder: Path) -> Spec:
     scope.errors += _unbuilt(scope.syntax)
     declare_all(scope, statements("variable", "group", "let", "model"))
     domains = _domains(scope, statements("source", "target"))
+    for line in (line for node in statements("model") for line in node.find_data("fitted_on")):
+        samples = [design.name for found in domains for design in found.samples]
+        with scope.recovering():
+            if line.children[0] not in samples:
+                raise scope.unknown("sample", line.children[0], samples)
     assumptions: dict[str, Assumption] = {}
     claims: dict[str, Claim] = {}
     labels: dict[str, dict[str, Span]] = {"assume": {}, "claim": {}}
@@ -86,9 +95,24 @@ def _resolve(scope: Scope, folder: Path) -> Spec:
         with scope.recovering():
             confidence = float(Expressions(scope).constant(node.children[0]))
             if not 0.5 <= confidence <= 0.999999:
-                raise scope.fault("out-of-range", "confidence must be at least 50% and under 100%", node, "write `confidence 95%`")
-    return Spec(scope.syntax, folder, scope.variables, scope.models, next((d for d in domains if d.role == "source"), None),
-                tuple(d for d in domains if d.role == "target"), tuple(assumptions.values()), tuple(claims.values()), confidence)
+                raise scope.fault(
+                    "out-of-range",
+                    "confidence must be at least 50% and under 100%",
+                    node,
+                    "write `confidence 95%`",
+                )
+    return Spec(
+        scope.syntax,
+        folder,
+        scope.variables,
+        scope.models,
+        next((d for d in domains if d.role == "source"), None),
+        tuple(d for d in domains if d.role == "target"),
+        tuple(assumptions.values()),
+        tuple(claims.values()),
+        confidence,
+        scope.groups,
+    )
 
 
 def _domains(scope: Scope, nodes: list[Node]) -> list[Domain]:
@@ -98,11 +122,21 @@ def _domains(scope: Scope, nodes: list[Node]) -> list[Domain]:
         with scope.recovering():
             scope.declare(node.children[0], names)
             if node.data == "source" and "source" in scope.domains.values():
-                raise scope.fault("two-sources", "a spec has at most one source", node.children[0],
-                                  "make this a `sample` of the first, or write a second spec")
+                raise scope.fault(
+                    "two-sources",
+                    "a spec has at most one source",
+                    node.children[0],
+                    "make this a `sample` of the first, or write a second spec",
+                )
             scope.domains[node.children[0]] = "source" if node.data == "source" else "target"
             declared.append(node)
     if "target" not in scope.domains.values() and not scope.syntax.errors:
-        scope.errors.append(Diagnostic("no-target", "this spec has no target", Span(scope.syntax.source, 0, 0),
-                                       "add one, as in `target clinic { }`"))
+        scope.errors.append(
+            Diagnostic(
+                "no-target",
+                "this spec has no target",
+                Span(scope.syntax.source, 0, 0),
+                "add one, as in `target clinic { }`",
+            )
+        )
     return [domain(scope, node, names) for node in declared]

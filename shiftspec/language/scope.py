@@ -52,15 +52,22 @@ class Scope:
     def declare(self, name: Token, among: dict[str, Span]) -> None:
         if name in among:
             related = ((among[name], "first here"),)
-            raise SpecError(Diagnostic("duplicate-name", f"`{name}` is declared twice", self.syntax.span(name),
-                                       related=related))
+            raise SpecError(
+                Diagnostic(
+                    "duplicate-name", f"`{name}` is declared twice", self.syntax.span(name), related=related
+                )
+            )
         among[str(name)] = self.syntax.span(name)
 
     def unknown(self, kind: str, name: Token, options: Iterable[str], otherwise: str = "") -> Exception:
         if name in self.syntax.unread_words:
             return AlreadyReported()
-        return self.fault(f"unknown-{kind}", f"there is no {kind} called `{name}`", name,
-                          suggestion(name, options, otherwise))
+        return self.fault(
+            f"unknown-{kind}",
+            f"there is no {kind} called `{name}`",
+            name,
+            suggestion(name, options, otherwise),
+        )
 
     def variable(self, name: Token) -> Variable:
         if name in self.variables:
@@ -93,8 +100,14 @@ class Scope:
         for kind, (first, *others) in by_kind.items():
             if others and kind not in repeatable:
                 span = self.syntax.span(others[0])
-                self.errors.append(Diagnostic("repeated-line", f"`{span.text.split()[0]}` is given twice", span,
-                                              related=((self.syntax.span(first), "first here"),)))
+                self.errors.append(
+                    Diagnostic(
+                        "repeated-line",
+                        f"`{span.text.split()[0]}` is given twice",
+                        span,
+                        related=((self.syntax.span(first), "first here"),),
+                    )
+                )
         return by_kind
 
 

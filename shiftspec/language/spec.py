@@ -1,13 +1,13 @@
 """A spec after resolution: every name looked up, every expression typed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from attrs import evolve, field, frozen
 
-from shiftspec.language.diagnostics import NOWHERE, Diagnostic, Span
+from shiftspec.language.diagnostics import NOWHERE, Span
 from shiftspec.language.expr import PROBABILITY, Const, Expr, Number, Op, Role, Variable, op
 from shiftspec.language.parser import Syntax
 from shiftspec.language.printing import number, show, show_all
@@ -53,8 +53,11 @@ class Model:
         if self.output.type.vector:
             whole = Op("softmax", (self.output,), self.output.type) if self.scale == "logit" else self.output
             position = Const(Fraction(level), self.outcome.type.levels[level])
-            return Op("component", (whole, position), PROBABILITY if self.scale == "logit" else
-                      evolve(self.output.type, vector=False, levels=()))
+            return Op(
+                "component",
+                (whole, position),
+                PROBABILITY if self.scale == "logit" else evolve(self.output.type, vector=False, levels=()),
+            )
         if self.scale == "decision":
             return op("=", self.output, Const(Fraction(level), self.outcome.type.levels[level]))
         return self.output if level else op("neg", self.output)
@@ -142,7 +145,7 @@ class Domain:
     supports: tuple[Support, ...] = ()
     laws: tuple[KnownLaw, ...] = ()
     size: int | None = None
-    each: Expr | None = None
+    split: Expr | None = None  # `each` in a target, `backtest` in the source
 
 
 @frozen
@@ -240,7 +243,15 @@ class Spec:
     assumptions: tuple[Assumption, ...]
     claims: tuple[Claim, ...]
     confidence: float
-    warnings: tuple[Diagnostic, ...] = ()
+    groups: Mapping[str, tuple[Variable, ...]]
+
+    def short(self, exprs: Iterable[Expr]) -> str:
+        """A list of variables, with any whole group under the group's name."""
+        left, names = list(exprs), []
+        for name, members in sorted(self.groups.items(), key=lambda group: -len(group[1])):
+            if len(members) > 1 and set(members) <= set(left):
+                left, names = [expr for expr in left if expr not in members], [*names, name]
+        return ", ".join([*names, *map(show, left)])
 
     @property
     def path(self) -> str:

@@ -37,16 +37,35 @@ def _rank(scores: Array, level: Array) -> Array:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "log": np.log, "exp": np.exp, "sqrt": np.sqrt, "logit": logit, "expit": expit, "softmax": softmax,
+    "log": np.log,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "logit": logit,
+    "expit": expit,
+    "softmax": softmax,
 }
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power, "neg": np.negative,
-    "abs": np.abs, "min": lambda *parts: reduce(np.minimum, parts), "max": lambda *parts: reduce(np.maximum, parts),
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": np.power,
+    "neg": np.negative,
+    "abs": np.abs,
+    "min": lambda *parts: reduce(np.minimum, parts),
+    "max": lambda *parts: reduce(np.maximum, parts),
     "total": SCALAR["total"],
 }
 _LOGIC: dict[str, Callable[..., Any]] = {
-    "=": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
-    "and": lambda *parts: reduce(np.logical_and, parts), "or": lambda *parts: reduce(np.logical_or, parts), "not": np.logical_not,
+    "=": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "and": lambda *parts: reduce(np.logical_and, parts),
+    "or": lambda *parts: reduce(np.logical_or, parts),
+    "not": np.logical_not,
     "in": lambda value, *levels: reduce(np.logical_or, (value == level for level in levels)),
 }
 
@@ -68,6 +87,7 @@ class Rows:
     columns: Mapping[Expr, Array]
     weight: Array
     computed: dict[Expr, Array] = Factory(dict)
+    total: float | None = None  # what to divide an unconditional mean by, if not the sum of the weights
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -77,10 +97,14 @@ class Rows:
         return bool(self.weight.dtype == object)
 
     def has(self, expr: Expr) -> bool:
-        return not any(isinstance(p, Variable) and not operands(p) and p not in self.columns for p in self._parts(expr))
+        return not any(
+            isinstance(p, Variable) and not operands(p) and p not in self.columns for p in self._parts(expr)
+        )
 
     def _parts(self, expr: Expr) -> Iterable[Expr]:
-        return walk([expr], lambda part: () if part in self.columns or part in self.computed else operands(part))
+        return walk(
+            [expr], lambda part: () if part in self.columns or part in self.computed else operands(part)
+        )
 
     def __getitem__(self, expr: Expr) -> Array:
         if expr in self.columns:
@@ -145,7 +169,9 @@ class Rows:
         return np.where(value != value, len(edges) + 1, np.searchsorted(edges, value, side="right"))
 
     def mask(self, conditions: Iterable[Expr]) -> Array:
-        return reduce(np.logical_and, (self[c].astype(bool, copy=False) for c in conditions), np.ones(len(self), bool))
+        return reduce(
+            np.logical_and, (self[c].astype(bool, copy=False) for c in conditions), np.ones(len(self), bool)
+        )
 
     def weighted(self, weight: Array) -> "Rows":
         return Rows(self.columns, weight, self.computed if weight.dtype == self.weight.dtype else {})
@@ -197,11 +223,16 @@ def totals(codes: Array, values: Array, count: int) -> Array:
 
 
 def stack(parts: Sequence[Rows], keep: Iterable[Expr]) -> Rows:
-    return Rows({e: np.concatenate([part[e] for part in parts]) for e in keep}, np.concatenate([p.weight for p in parts]))
+    return Rows(
+        {e: np.concatenate([part[e] for part in parts]) for e in keep},
+        np.concatenate([p.weight for p in parts]),
+    )
 
 
 def share(top: Array, bottom: Array, otherwise: float = 0.0) -> Array:
-    return np.asarray(np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, otherwise), where=bottom != 0))
+    return np.asarray(
+        np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, otherwise), where=bottom != 0)
+    )
 
 
 def tilt_design(terms: Iterable[Expr], rows: Rows) -> Array:
@@ -209,7 +240,9 @@ def tilt_design(terms: Iterable[Expr], rows: Rows) -> Array:
     columns = [np.ones(len(rows))]
     for term in terms:
         values = rows[term]
-        columns += [values == k for k in range(1, max(2, len(term.type.levels)))] if term.type.finite else [values]
+        columns += (
+            [values == k for k in range(1, max(2, len(term.type.levels)))] if term.type.finite else [values]
+        )
     return np.column_stack(columns).astype(float)
 
 
@@ -221,7 +254,9 @@ def every_combination(finite: Sequence[Expr]) -> Rows:
 
 def shared_groups(first: Rows, second: Rows, by: Sequence[Expr]) -> tuple[Array, Array, int]:
     """Group numbers that mean the same in two sets of rows."""
-    codes, count = distinct([np.concatenate([first[expr], second[expr]]) for expr in by], len(first) + len(second))
+    codes, count = distinct(
+        [np.concatenate([first[expr], second[expr]]) for expr in by], len(first) + len(second)
+    )
     return codes[: len(first)], codes[len(first) :], count
 
 
@@ -239,3 +274,23 @@ def merged(rows: Rows, keep: Iterable[Expr]) -> tuple[Rows, Array]:
     kept = list(keep)
     codes, count = rows.groups(kept)
     return rows.take(first_of_each(codes, count), kept).weighted(totals(codes, rows.weight, count)), codes
+
+
+def weighted_quantiles(values: Array, weight: Array, levels: Sequence[float] | Array) -> Array:
+    known = ~np.isnan(values)
+    order = np.argsort(values[known])
+    reached = np.cumsum(weight[known][order])
+    places = np.searchsorted(reached, np.asarray(levels) * reached[-1], side="right") if len(order) else []
+    return np.unique(values[known][order][np.minimum(places, len(order) - 1).astype(int)])
+
+
+def chunks(length: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def crossed(rows: Rows, options: Rows) -> Rows:
+    """Each row with each option in turn."""
+    left, right = np.divmod(np.arange(len(rows) * len(options)), len(options))
+    return Rows(
+        {**rows.take(left).columns, **options.take(right).columns}, rows.weight[left] * options.weight[right]
+    )

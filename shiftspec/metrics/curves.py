@@ -38,23 +38,31 @@ def auroc(scores: Array, positive: Array, negative: Array, setting: Number) -> A
     return (positive / positive.sum() * (_below(negative) / negative.sum())).sum()
 
 
-def _auroc_slopes(scores: Array, positive: Array, negative: Array, setting: Number, value: float) -> tuple[Array, Array]:
+def _auroc_slopes(
+    scores: Array, positive: Array, negative: Array, setting: Number, value: float
+) -> tuple[Array, Array]:
     positives, negatives = positive.sum(), negative.sum()
-    return (_below(negative) / negatives - value) / positives, (1 - _below(positive) / positives - value) / negatives
+    return (_below(negative) / negatives - value) / positives, (
+        1 - _below(positive) / positives - value
+    ) / negatives
 
 
 def _precision(positive: Array, negative: Array) -> Array:
     hits, calls = _at_or_above(positive), _at_or_above(positive + negative)
     if positive.dtype == object:
         return np.asarray(hits / calls)
-    return np.asarray(np.clip(share(hits, calls), 0, 1))  # signed weights can leave the range among the top scores
+    return np.asarray(
+        np.clip(share(hits, calls), 0, 1)
+    )  # signed weights can leave the range among the top scores
 
 
 def _average_precision(scores: Array, positive: Array, negative: Array, setting: Number) -> Any:
     return (positive / positive.sum() * _precision(positive, negative)).sum()
 
 
-def _average_precision_slopes(scores: Array, positive: Array, negative: Array, setting: Number, value: float) -> tuple[Array, Array]:
+def _average_precision_slopes(
+    scores: Array, positive: Array, negative: Array, setting: Number, value: float
+) -> tuple[Array, Array]:
     precision = _precision(positive, negative)
     calls = np.maximum(np.abs(_at_or_above(positive + negative)), np.abs(positive))
     leverage = share(positive, calls)
@@ -64,7 +72,10 @@ def _average_precision_slopes(scores: Array, positive: Array, negative: Array, s
 
 def _cut(negative: Array, specificity: Number) -> int:
     """The lowest threshold with at least this specificity."""
-    reached = np.concatenate([[0], np.cumsum(negative) / negative.sum()]).astype(float) >= float(specificity) - 1e-12
+    reached = (
+        np.concatenate([[0], np.cumsum(negative) / negative.sum()]).astype(float)
+        >= float(specificity) - 1e-12
+    )
     return int(reached.argmax())
 
 
@@ -72,7 +83,9 @@ def _recall_at(scores: Array, positive: Array, negative: Array, specificity: Num
     return positive[_cut(negative, specificity) :].sum() / positive.sum()
 
 
-def _recall_at_slopes(scores: Array, positive: Array, negative: Array, specificity: Number, value: float) -> tuple[Array, Array]:
+def _recall_at_slopes(
+    scores: Array, positive: Array, negative: Array, specificity: Number, value: float
+) -> tuple[Array, Array]:
     """The threshold is estimated too: a negative above it moves it along the ROC curve."""
     level = float(specificity)
     spread = np.sqrt(level * (1 - level) * (negative**2).sum()) / negative.sum()
@@ -80,7 +93,9 @@ def _recall_at_slopes(scores: Array, positive: Array, negative: Array, specifici
     run = negative[low:high].sum() / negative.sum()
     steepness = max(0, positive[low:high].sum() / positive.sum() / run) if run > 0 else 0
     above = np.arange(len(scores)) >= _cut(negative, level)
-    return (above - value) / positive.sum(), -steepness * (above - negative[above].sum() / negative.sum()) / negative.sum()
+    return (above - value) / positive.sum(), -steepness * (
+        above - negative[above].sum() / negative.sum()
+    ) / negative.sum()
 
 
 def _calibration_fit(scores: Array, positive: Array, negative: Array) -> tuple[Array, Array, Array, Array]:
@@ -99,7 +114,9 @@ def _calibration_fit(scores: Array, positive: Array, negative: Array) -> tuple[A
     raise Undefined("the outputs do not vary, or they separate the classes completely, so no slope fits")
 
 
-def _calibration_slopes(scores: Array, positive: Array, negative: Array, setting: Number, value: float) -> tuple[Array, Array]:
+def _calibration_slopes(
+    scores: Array, positive: Array, negative: Array, setting: Number, value: float
+) -> tuple[Array, Array]:
     _, fitted, design, curvature = _calibration_fit(scores, positive, negative)
     leverage = design @ np.linalg.inv(curvature)[1]
     return leverage * (1 - fitted), -leverage * fitted
@@ -109,5 +126,7 @@ CURVES = {
     "auroc": CurveRule(auroc, _auroc_slopes),
     "average_precision": CurveRule(_average_precision, _average_precision_slopes, needs_negatives=False),
     "recall_at": CurveRule(_recall_at, _recall_at_slopes),
-    "calibration_slope": CurveRule(lambda s, p, n, _: float(_calibration_fit(s, p, n)[0][1]), _calibration_slopes),
+    "calibration_slope": CurveRule(
+        lambda s, p, n, _: float(_calibration_fit(s, p, n)[0][1]), _calibration_slopes
+    ),
 }

@@ -8,8 +8,23 @@ from attrs import evolve, frozen
 
 from shiftspec.language.arithmetic import SCALAR
 from shiftspec.language.expr import (
-    ONE, PROBABILITY, REAL, ZERO, Const, Curve, Expr, Mean, Metric, Number, Op, Type, equals, level_of, op,
-    replace_terms, terms,
+    ONE,
+    PROBABILITY,
+    REAL,
+    ZERO,
+    Const,
+    Curve,
+    Expr,
+    Mean,
+    Metric,
+    Number,
+    Op,
+    Type,
+    equals,
+    level_of,
+    op,
+    replace_terms,
+    terms,
 )
 from shiftspec.language.quantities import SIGNATURES
 from shiftspec.language.spec import Model
@@ -30,7 +45,9 @@ class Subject:
     @property
     def level(self) -> int | None:
         outcome = self.model.outcome.type
-        default = outcome.positive if outcome.binary or not SIGNATURES[self.metric.name].many_classes else None
+        default = (
+            outcome.positive if outcome.binary or not SIGNATURES[self.metric.name].many_classes else None
+        )
         return int(self.options["class"]) if "class" in self.options else default
 
     @property
@@ -115,8 +132,15 @@ def _sensitivity(s: Subject) -> Expr:
 
 def _specificity(s: Subject) -> Expr:
     if "sensitivity" in s.options:
-        return Curve("recall_at", op("neg", s.score), op("not", s.actual), s.given, s.metric.role,
-                     s.options["sensitivity"], PROBABILITY)
+        return Curve(
+            "recall_at",
+            op("neg", s.score),
+            op("not", s.actual),
+            s.given,
+            s.metric.role,
+            s.options["sensitivity"],
+            PROBABILITY,
+        )
     return s.mean(op("not", s.called), op("not", s.actual))
 
 
@@ -134,7 +158,11 @@ def _f1(s: Subject) -> Expr:
 def _net_benefit(s: Subject) -> Expr:
     threshold = s.options.get("threshold", s.model.threshold)
     assert threshold is not None
-    risk = SCALAR["expit"](threshold) if s.model.scale == "logit" and not s.model.output.type.vector else threshold
+    risk = (
+        SCALAR["expit"](threshold)
+        if s.model.scale == "logit" and not s.model.output.type.vector
+        else threshold
+    )
     risk = 1 - risk if s.model.outcome.type.binary and not s.level else risk
     return s.mean(op("if", s.called, op("if", s.actual, ONE, Const(-risk / (1 - risk))), ZERO))
 
@@ -206,7 +234,11 @@ DEFINITIONS: dict[str, Callable[[Subject], Expr]] = {
 
 def expanded(quantity: Expr, models: Mapping[str, Model]) -> Expr:
     """The same quantity with no named metric left in it."""
-    return replace_terms(quantity, {
-        term: DEFINITIONS[term.name](Subject(term, models[term.model], dict(term.options)))
-        for term in terms(quantity) if isinstance(term, Metric)
-    })
+    return replace_terms(
+        quantity,
+        {
+            term: DEFINITIONS[term.name](Subject(term, models[term.model], dict(term.options)))
+            for term in terms(quantity)
+            if isinstance(term, Metric)
+        },
+    )

@@ -51,7 +51,9 @@ def score_order(term: Curve, rows: Rows) -> tuple[Array, Array]:
     """The distinct scores, and each row's place among them. Sorting is the cost of a curve, so it is kept."""
     distinct, place = op("distinct", term.score), op("place", term.score)
     if place not in rows.computed:
-        rows.computed[distinct], rows.computed[place] = np.unique(rows[term.score].astype(float), return_inverse=True)
+        rows.computed[distinct], rows.computed[place] = np.unique(
+            rows[term.score].astype(float), return_inverse=True
+        )
     return rows.computed[distinct], rows.computed[place]
 
 
@@ -60,6 +62,8 @@ def term_value(term: Term, rows: Rows) -> tuple[Any, Callable[[], Array]]:
     if isinstance(term, Mean):
         inside, mass = _mass(rows, term.given)
         values = _values(term.of, rows, inside)
+        if rows.total is not None and not term.given:
+            return values @ rows.weight / rows.total, lambda: values / (rows.total or 1)
         mean = (values * rows.weight).sum() / mass
         return mean, lambda: (values - mean) * inside / mass
     assert isinstance(term, Curve)
@@ -68,7 +72,9 @@ def term_value(term: Term, rows: Rows) -> tuple[Any, Callable[[], Array]]:
     inside, label = rows.mask(term.given), rows.mask([term.label])
     _values(term.score, rows, inside)
     scores, place = score_order(term, rows)
-    positive, negative = (totals(place, np.where(inside & side, rows.weight, 0), len(scores)) for side in (label, ~label))
+    positive, negative = (
+        totals(place, np.where(inside & side, rows.weight, 0), len(scores)) for side in (label, ~label)
+    )
     used = ((positive != 0) | (negative != 0)) if rows.exact else np.isfinite(scores)
     rule, curve = CURVES[term.name], (scores[used], positive[used], negative[used], term.setting)
     value = rule.value(*curve)
@@ -95,12 +101,19 @@ def _partials(name: str, args: Sequence[float], value: float) -> Sequence[float]
         case "/":
             return [1 / args[1], -value / args[1]]
         case "^":
-            return [args[1] * first ** (args[1] - 1) if first else 0, value * math.log(first) if first > 0 else 0]
+            return [
+                args[1] * first ** (args[1] - 1) if first else 0,
+                value * math.log(first) if first > 0 else 0,
+            ]
         case "min" | "max":
             return [float(place == args.index(value)) for place in range(len(args))]
     slopes: dict[str, Callable[[], float]] = {
-        "neg": lambda: -1, "abs": lambda: math.copysign(1, first), "log": lambda: 1 / first, "exp": lambda: value,
-        "sqrt": lambda: 0.5 / value if value else 0, "logit": lambda: 1 / (first * (1 - first)),
+        "neg": lambda: -1,
+        "abs": lambda: math.copysign(1, first),
+        "log": lambda: 1 / first,
+        "exp": lambda: value,
+        "sqrt": lambda: 0.5 / value if value else 0,
+        "logit": lambda: 1 / (first * (1 - first)),
         "expit": lambda: value * (1 - value),
     }
     return [slopes[name]()]
@@ -127,7 +140,9 @@ class Measured:
         for part in reversed(parts):
             if isinstance(part, Op) and part in self.values:
                 args = [arg for arg in part.args if arg in self.values]
-                partials = _partials(part.name, [float(self.values[arg]) for arg in args], float(self.values[part]))
+                partials = _partials(
+                    part.name, [float(self.values[arg]) for arg in args], float(self.values[part])
+                )
                 for arg, partial in zip(args, partials, strict=True):
                     slopes[arg] += slopes[part] * partial
         return slopes

@@ -13,10 +13,10 @@ from shiftspec.language.spec import Fact, KnownLaw, Slack, Support
 from shiftspec.law.rows import Array, Rows, distinct
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import conditions_of
+from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.forms import Compiler, NotAlgebraic
 from shiftspec.worlds.laws import chance_below
 from shiftspec.worlds.program import UNIT, Linear, Product, Program, combine, mass
-from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.space import Space
 from shiftspec.worlds.statements import BOTH, Link, Stated, Statement
 
@@ -50,35 +50,55 @@ def ties_of(statements: Iterable[Statement], space: Space) -> list[Tie]:
 
     ties: dict[object, Tie] = {}
     for link in [*(s for s in statements if isinstance(s, Link)), *space.functions]:
-        cells = np.flatnonzero(np.repeat([role in link.roles for role in BOTH], size)
-                               & np.tile(rows.mask([] if link.where is None else [link.where]), 2))
+        cells = np.flatnonzero(
+            np.repeat([role in link.roles for role in BOTH], size)
+            & np.tile(rows.mask([] if link.where is None else [link.where]), 2)
+        )
         group, outcome = codes(link.given)[cells], codes(link.of)[cells]
         slices, slice_count = distinct([group, cells // size, codes(link.across)[cells]], len(cells))
         groups = len(np.unique(group))
         if slice_count > groups and distinct([group, outcome], len(cells))[1] > groups:
-            key = (cells.tobytes(), outcome.tobytes(), slices.tobytes(), group.tobytes(), link.slack, link.certain)
+            key = (
+                cells.tobytes(),
+                outcome.tobytes(),
+                slices.tobytes(),
+                group.tobytes(),
+                link.slack,
+                link.certain,
+            )
             ties.setdefault(key, Tie(link, cells, outcome, slices, group))
     return list(ties.values())
 
 
-def limit_by_slack(program: Program, slack: Slack, shares: Mapping[int, int], parts: Mapping[int, Linear], whole: Linear) -> None:
+def limit_by_slack(
+    program: Program, slack: Slack, shares: Mapping[int, int], parts: Mapping[int, Linear], whole: Linear
+) -> None:
     """Keep the law `parts / whole` within a slack of the law `shares`."""
     size, distances = slack.size, []
     for outcome, share in shares.items():
         actual, expected = parts.get(outcome, {}), program.times(share, whole)
         if slack.kind == "tv":
             distances.append(mass([program.column()]))
-            program.nonnegative += [combine((1, distances[-1]), (side, actual), (-side, expected)) for side in (1, -1)]
+            program.nonnegative += [
+                combine((1, distances[-1]), (side, actual), (-side, expected)) for side in (1, -1)
+            ]
         else:
             both = program.times(share, actual) if slack.kind == "odds" else {}
-            program.nonnegative += [combine((size, a), (-1, b), (1 - size, both)) for a, b in ((actual, expected), (expected, actual))]
+            program.nonnegative += [
+                combine((size, a), (-1, b), (1 - size, both))
+                for a, b in ((actual, expected), (expected, actual))
+            ]
     if distances:
         program.nonnegative.append(combine((2 * size, whole), *((-1, distance) for distance in distances)))
 
 
 def _encode_tie(program: Program, tie: Tie) -> None:
-    table: dict[int, dict[int, dict[int, dict[int, Number]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(dict)))
-    for cell, outcome, part, group in zip(*(a.tolist() for a in (tie.cells, tie.outcome, tie.slices, tie.group)), strict=True):
+    table: dict[int, dict[int, dict[int, dict[int, Number]]]] = defaultdict(
+        lambda: defaultdict(lambda: defaultdict(dict))
+    )
+    for cell, outcome, part, group in zip(
+        *(a.tolist() for a in (tie.cells, tie.outcome, tie.slices, tie.group)), strict=True
+    ):
         table[group][part][outcome][cell + 1] = 1
     link = tie.link
     for slices in table.values():
@@ -92,14 +112,22 @@ def _encode_tie(program: Program, tie: Tie) -> None:
         laws: list[Mapping[int, Linear]] = list(slices.values())
         if link.across:  # each domain's slices taken together have that law too, which often pins it
             for source in (True, False):
-                mine = [law for law in slices.values() if (min(min(p) for p in law.values()) <= program.cells // 2) == source]
-                laws += [{o: combine(*((1, law.get(o, {})) for law in mine)) for o in outcomes}] * (len(mine) > 1)
+                mine = [
+                    law
+                    for law in slices.values()
+                    if (min(min(p) for p in law.values()) <= program.cells // 2) == source
+                ]
+                laws += [{o: combine(*((1, law.get(o, {})) for law in mine)) for o in outcomes}] * (
+                    len(mine) > 1
+                )
         for place, law in enumerate(laws):
             whole = mass(column for part in law.values() for column in part)
             if link.slack and place:
                 limit_by_slack(program, link.slack, shares, law, whole)
             else:
-                program.products += [Product(law.get(outcome, {}), share, whole) for outcome, share in shares.items()]
+                program.products += [
+                    Product(law.get(outcome, {}), share, whole) for outcome, share in shares.items()
+                ]
 
 
 def _encode_fact(compiler: Compiler, fact: Fact) -> None:
@@ -123,7 +151,11 @@ def _encode_fact(compiler: Compiler, fact: Fact) -> None:
         return
     finally:
         program.blocks |= dict.fromkeys(program.ranges.keys() - shares, fact)
-    rows = [combine((sign, form.top), (-sign * end, form.bottom)) for sign, end in ((1, low), (-1, high)) if abs(end) < math.inf]
+    rows = [
+        combine((sign, form.top), (-sign * end, form.bottom))
+        for sign, end in ((1, low), (-1, high))
+        if abs(end) < math.inf
+    ]
     if low == high:
         program.equal_zero.append(rows[0])
     else:
@@ -132,7 +164,10 @@ def _encode_fact(compiler: Compiler, fact: Fact) -> None:
 
 def law_masses(law: KnownLaw, space: Space) -> list[tuple[Array, Number]]:
     regions, place = space.regions[law.variable]
-    chances = [Fraction(chance_below(law, region.high)) - Fraction(chance_below(law, region.low)) for region in regions]
+    chances = [
+        Fraction(chance_below(law, region.high)) - Fraction(chance_below(law, region.low))
+        for region in regions
+    ]
     total = sum(chances) or 1  # under 1 where the variable's limits cut the law
     return [(place == k, chance / total) for k, chance in enumerate(chances)]
 
@@ -149,10 +184,14 @@ def encode(statements: Sequence[Statement], space: Space, rows: Rows) -> Program
                 case Fact():
                     _encode_fact(compiler, line)
                 case Support():
-                    program.equal_zero.append(mass(compiler.columns(statement.role, ~rows.mask([line.condition]))))
+                    program.equal_zero.append(
+                        mass(compiler.columns(statement.role, ~rows.mask([line.condition])))
+                    )
                 case KnownLaw():
                     for inside, chance in law_masses(line, space):
-                        program.equal_zero.append({**mass(compiler.columns(statement.role, inside)), 0: -chance})
+                        program.equal_zero.append(
+                            {**mass(compiler.columns(statement.role, inside)), 0: -chance}
+                        )
     for tie in ties_of(statements, space):
         _encode_tie(program, tie)
     return program

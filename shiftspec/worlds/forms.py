@@ -33,7 +33,11 @@ class Form:
     ends: Range = EVERYTHING
 
     def lift(self, other: "Form | Number") -> "Form":
-        return other if isinstance(other, Form) else Form(self.program, combine((other, UNIT)), UNIT, (other, other))
+        return (
+            other
+            if isinstance(other, Form)
+            else Form(self.program, combine((other, UNIT)), UNIT, (other, other))
+        )
 
     @property
     def constant(self) -> Number | None:
@@ -41,7 +45,11 @@ class Form:
 
     def as_share(self) -> int:
         for product in self.program.products:
-            if product.result == self.top and product.factor == self.bottom and product.share not in self.program.blocks:
+            if (
+                product.result == self.top
+                and product.factor == self.bottom
+                and product.share not in self.program.blocks
+            ):
                 return product.share
         share = self.program.share(*self.ends)
         is_mass = all(k == 1 and c <= self.program.cells for c, k in self.bottom.items())
@@ -75,7 +83,9 @@ class Form:
             if constant == 0:
                 raise Undefined("it divides by 0")
             return self * (Fraction(1) / constant)
-        top, bottom = (self.top, other.top) if self.bottom == other.bottom else (self.linear(), other.linear())
+        top, bottom = (
+            (self.top, other.top) if self.bottom == other.bottom else (self.linear(), other.linear())
+        )
         if other.ends[0] >= 0 or all(k > 0 and c <= self.program.cells for c, k in bottom.items()):
             self.program.positive.append(bottom)
             return Form(self.program, top, bottom)
@@ -139,8 +149,16 @@ class Compiler:
         inside, label = self.rows.mask(term.given), self.rows.mask([term.label])
         scores, place = score_order(term, self.rows)
         levels = np.unique(place[inside])
-        positive, negative = (np.array([Form(self.program, mass(self.columns(term.role, inside & side & (place == k))))
-                                        for k in levels], object) for side in (label, ~label))
+        positive, negative = (
+            np.array(
+                [
+                    Form(self.program, mass(self.columns(term.role, inside & side & (place == k))))
+                    for k in levels
+                ],
+                object,
+            )
+            for side in (label, ~label)
+        )
         needed, shares = len(self.program.positive), set(self.program.ranges)
         value: Form = CURVES[term.name].value(scores[levels], positive, negative, term.setting)
         del self.program.positive[needed:]  # a score that nobody has takes no part
@@ -178,8 +196,14 @@ def _operate(name: str, args: Sequence[Form]) -> Form:
             return reduce(lambda a, b: (a + b + abs(a - b) * (1 if name == "max" else -1)) / 2, args)
         case "^" if last.constant in range(1, 9):
             return reduce(Form.__mul__, [first] * int(last.constant or 1))
-    rules: dict[str, Any] = {"-": Form.__sub__, "*": Form.__mul__, "/": Form.__truediv__, "neg": Form.__neg__,
-                             "abs": Form.__abs__, "sqrt": Form.sqrt}
+    rules: dict[str, Any] = {
+        "-": Form.__sub__,
+        "*": Form.__mul__,
+        "/": Form.__truediv__,
+        "neg": Form.__neg__,
+        "abs": Form.__abs__,
+        "sqrt": Form.sqrt,
+    }
     if name not in rules:
         raise NotAlgebraic
     result: Form = rules[name](*args)

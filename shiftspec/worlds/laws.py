@@ -17,7 +17,9 @@ from shiftspec.law.rows import Array, Rows
 def extent(law: KnownLaw) -> tuple[Number, Number]:
     if law.family == "uniform":
         return law.parameters[0], law.parameters[1]
-    return -math.inf if law.family == "normal" else Fraction(0), Fraction(1) if law.family == "beta" else math.inf
+    return -math.inf if law.family == "normal" else Fraction(0), Fraction(
+        1
+    ) if law.family == "beta" else math.inf
 
 
 def distribution(law: KnownLaw) -> Any:
@@ -73,7 +75,12 @@ def quadrature(law: KnownLaw, cuts: Sequence[Number], reach: int = 30) -> Rows:
     masses: list[Array] = []
     # Each half is measured from its own tail, where probabilities keep their precision.
     for tail, quantile in ((known.cdf, known.ppf), (known.sf, known.isf)):
-        edges = {*(10.0 ** -np.arange(1, reach + 1)), *np.arange(0.15, 0.5, 0.05), 0.5, *(tail(float(cut)) for cut in cuts)}
+        edges = {
+            *(10.0 ** -np.arange(1, reach + 1)),
+            *np.arange(0.15, 0.5, 0.05),
+            0.5,
+            *(tail(float(cut)) for cut in cuts),
+        }
         for low, high in pairwise(sorted(edge for edge in edges if 0 < edge <= 0.5)):
             values.append(quantile(low + (high - low) * (nodes + 1) / 2))
             masses.append(weights * (high - low) / 2)

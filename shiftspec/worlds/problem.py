@@ -14,14 +14,13 @@ from shiftspec.language.expr import Expr, Number, Role, terms
 from shiftspec.law.rows import Array, Rows
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import conditions_of, measure, value_in
+from shiftspec.worlds.budget import Budget, OverBudget
 from shiftspec.worlds.encode import encode
 from shiftspec.worlds.forms import Compiler, NotAlgebraic
 from shiftspec.worlds.program import UNIT, Box, Linear, Program, mass
 from shiftspec.worlds.search import SHARP, Search, Witness, negated
 from shiftspec.worlds.settle import settle
-from shiftspec.worlds.budget import Budget
 from shiftspec.worlds.simplex import rational
-from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.space import Space
 from shiftspec.worlds.statements import BOTH, Statement
 from shiftspec.worlds.verify import World
@@ -43,12 +42,22 @@ class End:
 
     @property
     def sharp(self) -> bool:
-        return self.reached is not None and abs(self.bound - self.reached) <= SHARP * max(1, abs(self.reached))
+        return self.reached is not None and abs(self.bound - self.reached) <= SHARP * max(
+            1, abs(self.reached)
+        )
 
 
 class Problem:
-    def __init__(self, statements: Sequence[Statement], space: Space, accepts: Callable[[World], bool], *,
-                 regular: bool = False, program: Program | None = None, box: Box | None = None) -> None:
+    def __init__(
+        self,
+        statements: Sequence[Statement],
+        space: Space,
+        accepts: Callable[[World], bool],
+        *,
+        regular: bool = False,
+        program: Program | None = None,
+        box: Box | None = None,
+    ) -> None:
         """`accepts` has the last word on every world. Given a `box`, the program is not tightened."""
         self.statements, self.space, self.accepts, self.regular = statements, space, accepts, regular
         self.rows = space.rows if program else space.exact_rows
@@ -61,7 +70,9 @@ class Problem:
 
     def search(self, program: Program | None = None, budget: float = SEARCH_BUDGET) -> Search:
         """The budget allows for a few passes over a large program, and many over a small one."""
-        return Search(program or self.program, Budget(budget + 400 * self.program.columns), self.box, self.regular)
+        return Search(
+            program or self.program, Budget(budget + 400 * self.program.columns), self.box, self.regular
+        )
 
     @property
     def is_polytope(self) -> bool:
@@ -72,7 +83,10 @@ class Problem:
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
     def world(self, point: Array) -> World:
-        return {role: self.space.rows.weighted(chances) for role, chances in zip(BOTH, self.cells(point), strict=True)}
+        return {
+            role: self.space.rows.weighted(chances)
+            for role, chances in zip(BOTH, self.cells(point), strict=True)
+        }
 
     def value(self, quantity: Expr | None, point: Array) -> float | None:
         try:
@@ -83,13 +97,17 @@ class Problem:
     def point_of(self, cells: Array) -> Array:
         return self.search().shares_at(cells.ravel())
 
-    def appraise(self, quantity: Expr | None, sign: int, witness: Witness, repairs: Budget) -> tuple[float, Witness] | None:
+    def appraise(
+        self, quantity: Expr | None, sign: int, witness: Witness, repairs: Budget
+    ) -> tuple[float, Witness] | None:
         if not self.accepts(self.world(witness.near_edge(0.5))):
             try:
                 repairs.spend(0)
             except OverBudget:
                 return None
-            start = 0.999 * self.cells(witness.edge) + 0.001 * self.possible / self.possible.sum(axis=1, keepdims=True)
+            start = 0.999 * self.cells(witness.edge) + 0.001 * self.possible / self.possible.sum(
+                axis=1, keepdims=True
+            )
             cells = settle(start, self.statements, self.space)
             if cells is None or not self.accepts(self.world(point := self.point_of(cells))):
                 return None
@@ -100,7 +118,11 @@ class Problem:
     @cached_property
     def roomy(self) -> Array:
         """A point of the relaxation that uses every cell that any does."""
-        point = self.search(budget=SET_UP_BUDGET).cone().spread([mass([c + 1]) for c in range(self.program.cells)])
+        point = (
+            self.search(budget=SET_UP_BUDGET)
+            .cone()
+            .spread([mass([c + 1]) for c in range(self.program.cells)])
+        )
         if point is None:
             raise NoWorld
         return point
@@ -132,7 +154,9 @@ class Problem:
             raise NoWorld
         return best and best[1]
 
-    def climb(self, quantity: Expr, sign: int, start: Witness, ceiling: float = math.inf) -> tuple[float, Witness]:
+    def climb(
+        self, quantity: Expr, sign: int, start: Witness, ceiling: float = math.inf
+    ) -> tuple[float, Witness]:
         """Frank and Wolfe's method, moving one factor at a time. It finds worlds, and proves no bound."""
         search, witness = self.search(), start
         point = start.near_edge(STEP_INSIDE)[: self.program.columns]
@@ -145,9 +169,16 @@ class Problem:
                     edge = cone.maximum(self.slope(quantity, sign, point))[1]
                     if edge is None:
                         continue
-                    trials = [(self.value(quantity, point + step * (edge - point)), step) for step in (1 - STEP_INSIDE, 0.8, 0.5, 0.25, 0.1, 0.02)]
-                    value, step = max(((sign * v, step) for v, step in trials if v is not None), default=(best, 0))
-                    if value > best + 1e-9 and self.accepts(self.world(moved := point + step * (edge - point))):
+                    trials = [
+                        (self.value(quantity, point + step * (edge - point)), step)
+                        for step in (1 - STEP_INSIDE, 0.8, 0.5, 0.25, 0.1, 0.02)
+                    ]
+                    value, step = max(
+                        ((sign * v, step) for v, step in trials if v is not None), default=(best, 0)
+                    )
+                    if value > best + 1e-9 and self.accepts(
+                        self.world(moved := point + step * (edge - point))
+                    ):
                         witness = Witness(edge if step > 0.9 else moved, point)
                         best, point = value, moved
                     if best >= ceiling - 1e-4:
@@ -163,7 +194,9 @@ class Problem:
             total[term.role] += sign * gradient
         return dict(enumerate(np.concatenate(list(total.values())).tolist(), 1))
 
-    def extremes(self, quantity: Expr, budget: float = SEARCH_BUDGET, start: Witness | None = None) -> tuple[End, End]:
+    def extremes(
+        self, quantity: Expr, budget: float = SEARCH_BUDGET, start: Witness | None = None
+    ) -> tuple[End, End]:
         """Raises `NoWorld` if the quantity is undefined in every world."""
         program, (least, most) = self.defined(quantity), map(float, limits(quantity))
         try:
@@ -182,7 +215,9 @@ class Problem:
         for sign, ceiling in ((-1, -least), (1, most)):
             repairs, top = Budget(600), form.top if sign > 0 else negated(form.top)
 
-            def appraise(witness: Witness, sign: int = sign, repairs: Budget = repairs) -> tuple[float, Witness] | None:
+            def appraise(
+                witness: Witness, sign: int = sign, repairs: Budget = repairs
+            ) -> tuple[float, Witness] | None:
                 return self.appraise(quantity, sign, witness, repairs)
 
             search.budget = Budget(budget / 20 + 100 * program.columns)
@@ -197,7 +232,9 @@ class Problem:
             ends.append(End(sign * bound, best and sign * best[0], best and best[1]))
         return ends[0], ends[1]
 
-    def local_extremes(self, quantity: Expr, start: Witness | None, within: Sequence[Number] = ()) -> tuple[End, End]:
+    def local_extremes(
+        self, quantity: Expr, start: Witness | None, within: Sequence[Number] = ()
+    ) -> tuple[End, End]:
         ends = []
         for sign, limit in zip((-1, 1), map(float, within or limits(quantity)), strict=True):
             value, witness = self.climb(quantity, sign, start, sign * limit) if start else (None, None)
@@ -214,7 +251,9 @@ class Problem:
         if point is None:
             return None
         chances = np.array(point[1 : self.program.cells + 1], object).reshape(2, -1)
-        laws: dict[Role, Rows] = {role: self.space.exact_rows.weighted(p) for role, p in zip(BOTH, chances, strict=True)}
+        laws: dict[Role, Rows] = {
+            role: self.space.exact_rows.weighted(p) for role, p in zip(BOTH, chances, strict=True)
+        }
         try:
             value = value_in(quantity, laws)
         except Undefined:

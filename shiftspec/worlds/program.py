@@ -52,8 +52,11 @@ class Box:
     shares: Mapping[int, tuple[Number, Number]]
     factors: Mapping[int, tuple[Number, Number]]
 
-    def narrowed(self, shares: Mapping[int, tuple[Number, Number]] | None = None,
-                 factors: Mapping[int, tuple[Number, Number]] | None = None) -> "Box":
+    def narrowed(
+        self,
+        shares: Mapping[int, tuple[Number, Number]] | None = None,
+        factors: Mapping[int, tuple[Number, Number]] | None = None,
+    ) -> "Box":
         return Box({**self.shares, **(shares or {})}, {**self.factors, **(factors or {})})
 
     def pinned(self, share: int) -> bool:
@@ -69,13 +72,22 @@ class Program:
     positive: list[Linear] = Factory(list)
     products: list[Product] = Factory(list)
     ranges: dict[int, tuple[Number, Number]] = Factory(dict)
-    blocks: dict[int, object] = Factory(dict)  # for each share that constrains worlds, the factor that it is part of
+    blocks: dict[int, object] = Factory(
+        dict
+    )  # for each share that constrains worlds, the factor that it is part of
     links: dict[int, Link] = Factory(dict)  # the link that each of those comes from
     whole: set[int] = Factory(set)  # shares that are 0 or 1
 
     def copy(self) -> "Program":
-        return evolve(self, equal_zero=self.equal_zero[:], nonnegative=self.nonnegative[:], positive=self.positive[:],
-                      products=self.products[:], ranges=dict(self.ranges), blocks=dict(self.blocks))
+        return evolve(
+            self,
+            equal_zero=self.equal_zero[:],
+            nonnegative=self.nonnegative[:],
+            positive=self.positive[:],
+            products=self.products[:],
+            ranges=dict(self.ranges),
+            blocks=dict(self.blocks),
+        )
 
     def column(self) -> int:
         self.columns += 1
@@ -107,9 +119,20 @@ class Program:
             if low == high:
                 equal.append(combine((1, product.result), (-low, product.factor)))
             elif least == most:
-                equal += [combine((1, product.result), (-least, share)), combine((1, product.factor), (-least, UNIT))]
+                equal += [
+                    combine((1, product.result), (-least, share)),
+                    combine((1, product.factor), (-least, UNIT)),
+                ]
             else:
                 corners = ((1, low, least), (1, high, most), (-1, low, most), (-1, high, least))
-                at_least += [combine((sign, product.result), (-sign * a, product.factor), (-sign * b, share), (sign * a * b, UNIT))
-                             for sign, a, b in corners if max(abs(a), abs(b)) < math.inf]
+                at_least += [
+                    combine(
+                        (sign, product.result),
+                        (-sign * a, product.factor),
+                        (-sign * b, share),
+                        (sign * a * b, UNIT),
+                    )
+                    for sign, a, b in corners
+                    if max(abs(a), abs(b)) < math.inf
+                ]
         return equal, at_least

@@ -8,7 +8,18 @@ from itertools import pairwise
 import numpy as np
 from attrs import frozen
 
-from shiftspec.language.expr import Const, Expr, Mean, Number, Op, Variable, base_variables, operands, walk
+from shiftspec.language.expr import (
+    Const,
+    Expr,
+    Mean,
+    Number,
+    Op,
+    Variable,
+    base_variables,
+    operands,
+    tests_in,
+    walk,
+)
 from shiftspec.law.rows import Array, Rows
 
 JUST_INSIDE = Fraction(1, 10**9)
@@ -29,17 +40,15 @@ class Region:
         low = self.low if self.low > -math.inf else min(self.high, 0) - far
         high = self.high if self.high < math.inf else max(self.low, 0) + far
         margin = JUST_INSIDE * min(high - low, 1)
-        ends = [low if self.has_low or self.low == -math.inf else low + margin,
-                high if self.has_high or self.high == math.inf else high - margin][: 2 * with_ends]
+        ends = [
+            low if self.has_low or self.low == -math.inf else low + margin,
+            high if self.has_high or self.high == math.inf else high - margin,
+        ][: 2 * with_ends]
         inner = count - len(ends)
         shift = Fraction(variant, 7)
-        return sorted([*ends, *(low + (high - low) * (k + 1 - shift) / Fraction(inner + 1) for k in range(inner))])
-
-
-def tests_in(exprs: Iterable[Expr]) -> list[Op]:
-    """The parts that turn numbers into finite values."""
-    return [part for part in walk(exprs) if isinstance(part, Op) and part.type.finite and part.name != "if"
-            and any(not arg.type.finite and not isinstance(arg, Const) for arg in part.args)]
+        return sorted(
+            [*ends, *(low + (high - low) * (k + 1 - shift) / Fraction(inner + 1) for k in range(inner))]
+        )
 
 
 def _answers(variable: Variable, tests: Sequence[Expr], points: Array) -> Array:
@@ -55,8 +64,19 @@ def cuts_of(variable: Variable, exprs: Iterable[Expr]) -> list[Number]:
     constants = [part.value for part in walk(tests) if isinstance(part, Const)]
     named = np.array([float(c) for c in constants])
     scale = np.logspace(-12, 12, 1500)
-    grid = np.unique(np.concatenate([scale, -scale, [0], named, np.nextafter(named, np.inf), np.nextafter(named, -np.inf),
-                                     *(c + side * scale[::10] for c in named[:20] for side in (1, -1))]))
+    grid = np.unique(
+        np.concatenate(
+            [
+                scale,
+                -scale,
+                [0],
+                named,
+                np.nextafter(named, np.inf),
+                np.nextafter(named, -np.inf),
+                *(c + side * scale[::10] for c in named[:20] for side in (1, -1)),
+            ]
+        )
+    )
     answers = _answers(variable, tests, grid)
     changes = (answers[1:] != answers[:-1]).any(axis=1)
     low, high, before = grid[:-1][changes], grid[1:][changes], answers[:-1][changes]
@@ -76,15 +96,21 @@ def regions_of(variable: Variable, exprs: Sequence[Expr], extra_cuts: Iterable[N
     """The pieces of the variable's range on which every test of it alone is constant."""
     low, high = variable.type.limits
     tests = [test for test in tests_in(exprs) if base_variables([test]) == [variable]]
-    edges = sorted({low, high, *(cut for cut in (*cuts_of(variable, tests), *extra_cuts) if low < cut < high)})
+    edges = sorted(
+        {low, high, *(cut for cut in (*cuts_of(variable, tests), *extra_cuts) if low < cut < high)}
+    )
     pieces = [Region(edge, edge, True, True) for edge in edges[:1] if abs(edge) < math.inf]
     for start, end in pairwise(edges):
         pieces += [Region(start, end, False, False), *[Region(end, end, True, True)] * (end < math.inf)]
-    answers = _answers(variable, tests, np.array([float(piece.points(1, 0, False, 1)[0]) for piece in pieces]))
+    answers = _answers(
+        variable, tests, np.array([float(piece.points(1, 0, False, 1)[0]) for piece in pieces])
+    )
     merged = pieces[:1]
     for place, piece in enumerate(pieces[1:], 1):
         last = merged[-1]
-        if (answers[place] == answers[place - 1]).all() and (piece.low == piece.high or last.low == last.high):
+        if (answers[place] == answers[place - 1]).all() and (
+            piece.low == piece.high or last.low == last.high
+        ):
             merged[-1] = Region(last.low, piece.high, last.has_low, piece.has_high)
         else:
             merged.append(piece)
@@ -95,6 +121,11 @@ def only_means_matter(exprs: Sequence[Expr]) -> bool:
     """Whether real variables enter only through cuts and plain means, which the ends of regions can always meet."""
     averaged = [part.of for part in walk(exprs) if isinstance(part, Mean)]
     parts = walk(averaged, lambda part: () if part.type.finite else operands(part))
-    curved = any(isinstance(part, Op) and not part.type.finite and part.name not in ("+", "-", "neg", "value", "if")
-                 and any(not v.type.finite for v in base_variables([part])) for part in parts)
+    curved = any(
+        isinstance(part, Op)
+        and not part.type.finite
+        and part.name not in ("+", "-", "neg", "value", "if")
+        and any(not v.type.finite for v in base_variables([part]))
+        for part in parts
+    )
     return not curved and all(len(base_variables([test])) == 1 for test in tests_in(exprs))

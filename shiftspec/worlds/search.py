@@ -15,10 +15,9 @@ from attrs import frozen
 
 from shiftspec.language.expr import Number
 from shiftspec.law.rows import Array
+from shiftspec.worlds.budget import Budget, OverBudget
 from shiftspec.worlds.program import UNIT, Box, Linear, Program, at, combine
-from shiftspec.worlds.budget import Budget
 from shiftspec.worlds.simplex import Cone, rational
-from shiftspec.worlds.budget import OverBudget
 
 CLOSE = 2e-8
 SHARP = 5e-7
@@ -41,10 +40,14 @@ Appraise = Callable[[Witness], tuple[float, Witness] | None]
 
 
 class Search:
-    def __init__(self, program: Program, budget: Budget, box: Box | None = None, regular: bool = False) -> None:
+    def __init__(
+        self, program: Program, budget: Budget, box: Box | None = None, regular: bool = False
+    ) -> None:
         """In `regular` worlds, whatever can occur does: overlap holds unless the spec rules it out."""
         self.program, self.budget, self.regular = program, budget, regular
-        self.box = Box(program.ranges, {}).narrowed(box.shares, box.factors) if box else Box(program.ranges, {})
+        self.box = (
+            Box(program.ranges, {}).narrowed(box.shares, box.factors) if box else Box(program.ranges, {})
+        )
 
     def cone(self, box: Box | None = None) -> Cone:
         return Cone(self.program, box or self.box, self.budget)
@@ -64,11 +67,18 @@ class Search:
             ranges = self.share_ranges(cone, box, chosen, inside)
             if any(low > high + 1e-9 for low, high in ranges.values()):
                 return None
-            settled = all(box.shares[s][1] - box.shares[s][0] - (high - low) < 1e-3 and high - low > 1e-10 for s, (low, high) in ranges.items())
+            settled = all(
+                box.shares[s][1] - box.shares[s][0] - (high - low) < 1e-3 and high - low > 1e-10
+                for s, (low, high) in ranges.items()
+            )
             box = box.narrowed(self.pins(cone, ranges, only is None))
             if settled:
                 break
-        loose = [(k, p) for k, p in enumerate(self.program.products) if p.share in chosen and not box.pinned(p.share)]
+        loose = [
+            (k, p)
+            for k, p in enumerate(self.program.products)
+            if p.share in chosen and not box.pinned(p.share)
+        ]
         if loose and len(loose) <= MOST_FACTORS_TIGHTENED:
             cone, known = self.cone(box), {}
             for _, product in loose:
@@ -76,11 +86,15 @@ class Search:
                     low, high = cone.range(product.factor)
                     if low > high + 1e-9:
                         return None
-                    known[id(product.factor)] = (rational(low),) * 2 if high - low < 1e-11 else (rational(low), rational(high))
+                    known[id(product.factor)] = (
+                        (rational(low),) * 2 if high - low < 1e-11 else (rational(low), rational(high))
+                    )
             box = box.narrowed(factors={k: known[id(product.factor)] for k, product in loose})
         return box
 
-    def share_ranges(self, cone: Cone, box: Box, chosen: Iterable[int], inside: Array) -> dict[int, tuple[float, float]]:
+    def share_ranges(
+        self, cone: Cone, box: Box, chosen: Iterable[int], inside: Array
+    ) -> dict[int, tuple[float, float]]:
         ranges = {s: (float(box.shares[s][0]), float(box.shares[s][1])) for s in chosen if not box.pinned(s)}
         occurs: dict[int, bool] = {}
         for product in self.program.products:
@@ -90,8 +104,12 @@ class Search:
             factor = product.factor
             if id(factor) not in occurs:
                 if product.is_mass:
-                    occurs[id(factor)] = self.regular or factor == UNIT or factor in self.program.positive or (
-                        at(factor, inside) > 1e-12 and cone.inside(zero=[factor]) is None)
+                    occurs[id(factor)] = (
+                        self.regular
+                        or factor == UNIT
+                        or factor in self.program.positive
+                        or (at(factor, inside) > 1e-12 and cone.inside(zero=[factor]) is None)
+                    )
                 else:
                     occurs[id(factor)] = factor in self.program.positive or cone.range(factor)[0] > 1e-9
             if occurs[id(factor)]:
@@ -102,17 +120,27 @@ class Search:
             ranges[share] = math.ceil(ranges[share][0] - 1e-9), math.floor(ranges[share][1] + 1e-9)
         return ranges
 
-    def pins(self, cone: Cone, ranges: Mapping[int, tuple[float, float]], exactly: bool) -> dict[int, tuple[Number, Number]]:
+    def pins(
+        self, cone: Cone, ranges: Mapping[int, tuple[float, float]], exactly: bool
+    ) -> dict[int, tuple[Number, Number]]:
         """A share left with one value gets it exactly, from a rational point."""
-        found: dict[int, tuple[Number, Number]] = {s: (rational(float(low)), rational(float(high))) for s, (low, high) in ranges.items()}
+        found: dict[int, tuple[Number, Number]] = {
+            s: (rational(float(low)), rational(float(high))) for s, (low, high) in ranges.items()
+        }
         pinned = {s for s, (low, high) in ranges.items() if high - low <= 1e-10}
         found |= {s: (found[s][0],) * 2 for s in pinned}
-        awkward = [p for p in self.program.products if p.share in pinned and isinstance(found[p.share][0], float)]
+        awkward = [
+            p for p in self.program.products if p.share in pinned and isinstance(found[p.share][0], float)
+        ]
         if awkward and exactly:
             spread, inside = cone.spread([p.factor for p in awkward if p.is_mass]), cone.inside()
             point = None if spread is None or inside is None else cone.exactly((spread + inside) / 2)
             for product in awkward if point else ():
-                top, bottom = (sum(k * point[c] for c, k in form.items()) for form in (product.result, product.factor) if point)
+                top, bottom = (
+                    sum(k * point[c] for c, k in form.items())
+                    for form in (product.result, product.factor)
+                    if point
+                )
                 if bottom and abs(top / bottom - found[product.share][0]) < 1e-10:
                     found[product.share] = (top / bottom,) * 2
         return found
@@ -121,15 +149,26 @@ class Search:
         """Ways to fix the loose shares, as suggested by a point of the relaxation."""
         loose, tried = self.loose_shares(box), []
         products = [p for p in self.program.products if p.share in box.shares and p.share in set(loose)]
-        ratios = [(p.share, at(p.result, point) / size) for p in products if abs(size := at(p.factor, point)) > 1e-11 and min(p.result, default=0) <= self.program.cells]
+        ratios = [
+            (p.share, at(p.result, point) / size)
+            for p in products
+            if abs(size := at(p.factor, point)) > 1e-11 and min(p.result, default=0) <= self.program.cells
+        ]
         for suggested in (dict(reversed(ratios)), dict(ratios), {}):
-            values = {s: float(np.clip(suggested.get(s, point[s]), *map(float, box.shares[s]))) for s in loose}
+            values = {
+                s: float(np.clip(suggested.get(s, point[s]), *map(float, box.shares[s]))) for s in loose
+            }
             values |= {s: float(values[s] > 0.5) for s in values.keys() & self.program.whole}
             if not any(all(abs(values[s] - old[s]) < 1e-12 for s in values) for old in tried):
                 tried.append(values)
-                yield Box({**self.box.shares, **{s: (value, value) for s, value in values.items()}}, self.box.factors)
+                yield Box(
+                    {**self.box.shares, **{s: (value, value) for s, value in values.items()}},
+                    self.box.factors,
+                )
 
-    def witnesses(self, point: Array, box: Box, top: Linear, bottom: Linear, inside: Array) -> Iterator[Witness]:
+    def witnesses(
+        self, point: Array, box: Box, top: Linear, bottom: Linear, inside: Array
+    ) -> Iterator[Witness]:
         if not self.loose_shares(box):
             yield Witness(point, inside)
             return
@@ -143,7 +182,12 @@ class Search:
     def halves(self, point: Array, box: Box) -> tuple[list[Box], list[int]]:
         """Split the product that the relaxation breaks most. Also the shares worth narrowing afterwards."""
         products = self.program.products
-        errors = np.array([0 if box.pinned(p.share) else abs(at(p.result, point) - point[p.share] * at(p.factor, point)) for p in products])
+        errors = np.array(
+            [
+                0 if box.pinned(p.share) else abs(at(p.result, point) - point[p.share] * at(p.factor, point))
+                for p in products
+            ]
+        )
         fractional = [s for s in self.program.whole if not box.pinned(s) and 1e-9 < point[s] < 1 - 1e-9]
         if fractional:
             return [box.narrowed({fractional[0]: (end, end)}) for end in (0, 1)], []
@@ -151,20 +195,45 @@ class Search:
             return [], []
         worst = [int(k) for k in np.argsort(-errors)[:6] if errors[k] > 1e-11]
         product = products[worst[0]]
-        options = [(box.shares[product.share], self.box.shares[product.share], point[product.share]),
-                   (box.factors.get(worst[0], (0, 0)), self.box.factors.get(worst[0], (0, 1)), at(product.factor, point))]
-        widths = [1.0 if high - low == math.inf else float(high - low) / min(float(most - least) or 1, 1e6)
-                  for (low, high), (least, most), _ in options]
+        options = [
+            (box.shares[product.share], self.box.shares[product.share], point[product.share]),
+            (
+                box.factors.get(worst[0], (0, 0)),
+                self.box.factors.get(worst[0], (0, 1)),
+                at(product.factor, point),
+            ),
+        ]
+        widths = [
+            1.0 if high - low == math.inf else float(high - low) / min(float(most - least) or 1, 1e6)
+            for (low, high), (least, most), _ in options
+        ]
         split_share = widths[0] >= widths[1] or product.share in self.program.whole
         (low, high), _, value = options[not split_share]
-        middle = (float(low + high) / 2 + 3 * float(np.clip(value, float(low), float(high)))) / 4 if high - low < math.inf else value + (1 + abs(value)) * (1 if high == math.inf else -1)
-        parts: list[tuple[Number, Number]] = [(0, 0), (1, 1)] if product.share in self.program.whole else [(low, middle), (middle, high)]
+        middle = (
+            (float(low + high) / 2 + 3 * float(np.clip(value, float(low), float(high)))) / 4
+            if high - low < math.inf
+            else value + (1 + abs(value)) * (1 if high == math.inf else -1)
+        )
+        parts: list[tuple[Number, Number]] = (
+            [(0, 0), (1, 1)] if product.share in self.program.whole else [(low, middle), (middle, high)]
+        )
         same = [k for k, p in enumerate(products) if p.factor == product.factor]
-        boxes = [box.narrowed({product.share: part}) if split_share else box.narrowed(factors=dict.fromkeys(same, part)) for part in parts]
+        boxes = [
+            box.narrowed({product.share: part})
+            if split_share
+            else box.narrowed(factors=dict.fromkeys(same, part))
+            for part in parts
+        ]
         return boxes, [products[k].share for k in worst]
 
-    def maximise(self, top: Linear, bottom: Linear, appraise: Appraise, best: tuple[float, Witness] | None = None,
-                 ceiling: float = math.inf) -> tuple[float, tuple[float, Witness] | None]:
+    def maximise(
+        self,
+        top: Linear,
+        bottom: Linear,
+        appraise: Appraise,
+        best: tuple[float, Witness] | None = None,
+        ceiling: float = math.inf,
+    ) -> tuple[float, tuple[float, Witness] | None]:
         """A bound on `top / bottom` (-inf if there is no world), and the best world found with its value."""
         order = count()
         queue: list[tuple[float, int, Box, Sequence[int]]] = [(-ceiling, next(order), self.box, ())]
@@ -187,7 +256,11 @@ class Search:
                 bound, point = cone.maximum(top, bottom)
                 bound = min(bound, -above)
                 for witness in self.witnesses(inside if point is None else point, box, top, bottom, inside):
-                    if not settled(bound) and (found := appraise(witness)) and (best is None or found[0] > best[0]):
+                    if (
+                        not settled(bound)
+                        and (found := appraise(witness))
+                        and (best is None or found[0] > best[0])
+                    ):
                         best = found
                     if settled(bound):
                         break
@@ -203,7 +276,10 @@ class Search:
         point = np.concatenate([[1], cells, np.zeros(self.program.columns - len(cells) - 1)])
         weight = dict.fromkeys(self.program.ranges, 1e-300)
         for product in self.program.products:
-            if max([0, *product.result, *product.factor]) <= len(cells) and (size := at(product.factor, point)) > weight[product.share]:
+            if (
+                max([0, *product.result, *product.factor]) <= len(cells)
+                and (size := at(product.factor, point)) > weight[product.share]
+            ):
                 weight[product.share], point[product.share] = size, at(product.result, point) / size
         return point
 
@@ -213,8 +289,16 @@ class Search:
         blocks = list(dict.fromkeys(self.program.blocks[s] for s in loose if s not in self.program.whole))
         known = {p.share for p in self.program.products if at(p.factor, point) > 1e-300}
         for free in [[], *([block] for block in blocks), *([blocks] if len(blocks) > 1 else [])]:
-            fixed = {s: (point[s],) * 2 for s in loose if (self.program.blocks[s] not in free or s in self.program.whole) and s in known}
-            held = {k: (at(p.factor, point),) * 2 for k, p in enumerate(self.program.products) if p.share in self.program.blocks and p.share not in fixed}
+            fixed = {
+                s: (point[s],) * 2
+                for s in loose
+                if (self.program.blocks[s] not in free or s in self.program.whole) and s in known
+            }
+            held = {
+                k: (at(p.factor, point),) * 2
+                for k, p in enumerate(self.program.products)
+                if p.share in self.program.blocks and p.share not in fixed
+            }
             yield self.box.narrowed(fixed, held)
 
 

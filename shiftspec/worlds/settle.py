@@ -25,7 +25,9 @@ def random_start(space: Space, seed: int) -> Array:
     cliques = [distinct(clique, space.size) for width in (1, 2) for clique in combinations(axes, width)]
     cliques.append((np.arange(space.size), space.size))
     strength = 2 / np.sqrt(len(cliques))
-    world = np.exp([sum(strength * random.normal(size=count)[codes] for codes, count in cliques) for _ in BOTH])
+    world = np.exp(
+        [sum(strength * random.normal(size=count)[codes] for codes, count in cliques) for _ in BOTH]
+    )
     for function in space.functions:
         (inputs, _), (output, count) = rows.groups(function.given), rows.groups(function.of)
         alternating = np.column_stack([np.arange(count), np.arange(count)[::-1]]).ravel()[:count]
@@ -41,7 +43,9 @@ def _fit_tie(tie: Tie, in_slice: Array, in_group: Array, world: Array) -> None:
     def total(codes: Array) -> Array:
         return np.asarray(np.bincount(codes, chances)[codes])
 
-    flat[tie.cells] = chances * share(share(total(in_group), total(tie.group)) * total(tie.slices), total(in_slice))
+    flat[tie.cells] = chances * share(
+        share(total(in_group), total(tie.group)) * total(tie.slices), total(in_slice)
+    )
 
 
 def _fit_fact(fact: Fact, side: int, space: Space, world: Array) -> None:
@@ -85,7 +89,9 @@ def settle(start: Array, statements: Sequence[Statement], space: Space) -> Array
             if isinstance(line, Support):
                 world[side] *= space.rows.mask([line.condition])
             elif isinstance(line, KnownLaw):
-                fits.append(partial(_fit_law, [(cells, float(p)) for cells, p in law_masses(line, space)], side))
+                fits.append(
+                    partial(_fit_law, [(cells, float(p)) for cells, p in law_masses(line, space)], side)
+                )
             else:
                 fits.append(partial(_fit_fact, line, side, space))
     for _ in range(MOST_SWEEPS // (1 + len(fits) // 20)):

@@ -10,14 +10,18 @@ import numpy as np
 
 from shiftspec.language.expr import Number
 from shiftspec.law.rows import Array
-from shiftspec.worlds.program import UNIT, Box, Linear, Program, at, combine
 from shiftspec.worlds.budget import Budget, OverBudget
+from shiftspec.worlds.program import UNIT, Box, Linear, Program, at, combine
 
 LARGEST_SCALE = 1e11
 _Status = highspy.HighsModelStatus
 _OPTIONS: dict[str, bool | str | int | float] = {
-    "output_flag": False, "presolve": "off", "threads": 1, "small_matrix_value": 1e-12,
-    "primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-10,
+    "output_flag": False,
+    "presolve": "off",
+    "threads": 1,
+    "small_matrix_value": 1e-12,
+    "primal_feasibility_tolerance": 1e-9,
+    "dual_feasibility_tolerance": 1e-10,
 }
 
 
@@ -37,7 +41,10 @@ class Cone:
     def __init__(self, program: Program, box: Box, budget: Budget) -> None:
         self.program, self.budget = program, budget
         equal, at_least = program.relaxation(box)
-        self.equal, self.at_least = program.equal_zero + equal, program.nonnegative + program.positive + at_least
+        self.equal, self.at_least = (
+            program.equal_zero + equal,
+            program.nonnegative + program.positive + at_least,
+        )
         self.highs = highspy.Highs()
         for name, value in _OPTIONS.items():
             self.highs.setOptionValue(name, value)
@@ -52,8 +59,15 @@ class Cone:
         starts = np.cumsum([0, *map(len, forms)], dtype=np.int32)
         columns = np.fromiter((column for form in forms for column in form), np.int32)
         values = np.fromiter((value for form in forms for value in form.values()), np.float64)
-        self.highs.addRows(len(forms), np.full(len(forms), float(low)), np.full(len(forms), float(high)), len(values),
-                           starts[:-1], columns, values)
+        self.highs.addRows(
+            len(forms),
+            np.full(len(forms), float(low)),
+            np.full(len(forms), float(high)),
+            len(values),
+            starts[:-1],
+            columns,
+            values,
+        )
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -128,13 +142,20 @@ class Cone:
                     if pivot in other:
                         solved[column] = combine((other.pop(pivot), definition), (1, other))
                 solved[pivot] = definition
-        exact = [Fraction(value).limit_denominator(10**12) if c in used else Fraction(0) for c, value in enumerate(point.tolist())]
+        exact = [
+            Fraction(value).limit_denominator(10**12) if c in used else Fraction(0)
+            for c, value in enumerate(point.tolist())
+        ]
         for column, definition in solved.items():
             exact[column] = Fraction(sum(k * exact[c] for c, k in definition.items()))
 
         def value(form: Linear) -> Number:
             return sum(Fraction(k) * exact[c] for c, k in form.items())
 
-        fits = (all(value(form) == 0 for form in self.equal) and all(value(form) >= 0 for form in self.at_least)
-                and all(value(form) > 0 for form in self.program.positive) and min(exact[: self.program.cells + 1]) >= 0)
+        fits = (
+            all(value(form) == 0 for form in self.equal)
+            and all(value(form) >= 0 for form in self.at_least)
+            and all(value(form) > 0 for form in self.program.positive)
+            and min(exact[: self.program.cells + 1]) >= 0
+        )
         return exact if fits else None

@@ -13,13 +13,25 @@ import numpy as np
 from attrs import Factory, define, frozen
 
 from shiftspec.language.expr import (
-    FITTED, Const, Curve, Expr, Mean, Number, Op, Variable, base_variables, causes, operands, walk,
+    FITTED,
+    Const,
+    Curve,
+    Expr,
+    Mean,
+    Number,
+    Op,
+    Variable,
+    base_variables,
+    causes,
+    operands,
+    tests_in,
+    walk,
 )
 from shiftspec.language.spec import Fact, KnownLaw
 from shiftspec.law.rows import Array, Rows
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.laws import extent, moments
-from shiftspec.worlds.regions import Region, regions_of, tests_in
+from shiftspec.worlds.regions import Region, regions_of
 from shiftspec.worlds.statements import Link, Stated, Statement, mentions
 
 MOST_CELLS = 5000
@@ -37,7 +49,9 @@ class Space:
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows({v: p if v.type.finite else p.astype(float) for v, p in self.points.items()}, np.ones(self.size))
+        return Rows(
+            {v: p if v.type.finite else p.astype(float) for v, p in self.points.items()}, np.ones(self.size)
+        )
 
     @cached_property
     def exact_rows(self) -> Rows:
@@ -54,8 +68,15 @@ class Shape:
 
 def _is_unfitted(expr: Expr) -> bool:
     """Bins by quantile, or periods, before the rows are read: some function of their argument."""
-    return isinstance(expr, Op) and expr.name in FITTED and (
-        expr.type.open or expr.name == "unfamiliarity" or (expr.name == "bins" and len(expr.args) == 2 and len(expr.type.levels) > 1))
+    return (
+        isinstance(expr, Op)
+        and expr.name in FITTED
+        and (
+            expr.type.open
+            or expr.name == "unfamiliarity"
+            or (expr.name == "bins" and len(expr.args) == 2 and len(expr.type.levels) > 1)
+        )
+    )
 
 
 def relevant_variables(exprs: Sequence[Expr], observed: Iterable[Expr]) -> tuple[list[Variable], list[Expr]]:
@@ -89,7 +110,9 @@ class _Builder:
     classes: frozenset[Variable]
     regions: dict[Variable, list[Region]] = Factory(dict)
     depth: dict[Variable, int] = Factory(dict)  # points for each region
-    carried: dict[Variable, tuple[Variable, int]] = Factory(dict)  # output -> the input that encodes it, stride
+    carried: dict[Variable, tuple[Variable, int]] = Factory(
+        dict
+    )  # output -> the input that encodes it, stride
 
     def __attrs_post_init__(self) -> None:
         self.size_stand_ins()
@@ -98,7 +121,9 @@ class _Builder:
     @cached_property
     def numeric(self) -> set[Variable]:
         """Variables whose size matters, and not only which side of a test they are on."""
-        values = [p.of if isinstance(p, Mean) else p.score for p in walk(self.exprs) if isinstance(p, Mean | Curve)]
+        values = [
+            p.of if isinstance(p, Mean) else p.score for p in walk(self.exprs) if isinstance(p, Mean | Curve)
+        ]
         parts = walk(values, lambda part: () if part.type.finite else operands(part))
         return {part for part in parts if isinstance(part, Variable) and not part.type.finite}
 
@@ -135,21 +160,37 @@ class _Builder:
                     ends = [end for law in self.laws if law.variable == variable for end in extent(law)]
                     self.regions[variable] = regions_of(variable, self.exprs, ends)
                 rich = variable in self.numeric or variable in self.entangled
-                self.depth[variable] = (3 if rich else 2 if variable in linked else 1) + self.shape.variant * (rich or variable in linked)
+                self.depth[variable] = (
+                    3 if rich else 2 if variable in linked else 1
+                ) + self.shape.variant * (rich or variable in linked)
         # A stand-in with too few points would fake a failure of rank.
-        hidden = math.prod(self.breadth(v) for v in base_variables({e for link in links for e in link.given}) if v.type.finite)
+        hidden = math.prod(
+            self.breadth(v)
+            for v in base_variables({e for link in links for e in link.given})
+            if v.type.finite
+        )
         emitted = set(base_variables(e for link in links for e in link.of))
         for variable in base_variables(e for e in self.observed if not e.type.finite):
             if variable in self.depth and (variable in emitted or variable.inputs):
-                self.depth[variable] = max(self.depth[variable], math.ceil(min(hidden, WIDEST_CHANNEL) / self.breadth(variable)))
+                self.depth[variable] = max(
+                    self.depth[variable], math.ceil(min(hidden, WIDEST_CHANNEL) / self.breadth(variable))
+                )
 
     def choose_carriers(self) -> None:
-        for output in reversed([v for v in walk(self.variables, causes) if isinstance(v, Variable) and v.inputs]):
+        for output in reversed(
+            [v for v in walk(self.variables, causes) if isinstance(v, Variable) and v.inputs]
+        ):
             inputs = base_variables(output.inputs or ())
             if output in self.variables and set(inputs) <= set(self.variables):
-                rich = [v for v in output.inputs or () if v in self.depth and self.shape.merged.get(v, v) is not None]
+                rich = [
+                    v
+                    for v in output.inputs or ()
+                    if v in self.depth and self.shape.merged.get(v, v) is not None
+                ]
                 if rich:
-                    carrier = min(rich, key=lambda v: (v.type.kind != "opaque", self.shape.merged.get(v, v) != v))
+                    carrier = min(
+                        rich, key=lambda v: (v.type.kind != "opaque", self.shape.merged.get(v, v) != v)
+                    )
                     self.carried[output] = carrier, self.depth[carrier]
                     self.depth[carrier] *= self.count(output)
 
@@ -178,8 +219,11 @@ class _Builder:
     def reach(self) -> Number:
         """Far enough out to meet any stated mean, and to land on both sides of any test."""
         facts = [s.line for s in self.statements if isinstance(s, Stated) and isinstance(s.line, Fact)]
-        numbers = [*(end for fact in facts for end in (fact.low, fact.high)), *(m for law in self.laws for m in moments(law)),
-                   *(part.value for part in walk(self.exprs) if isinstance(part, Const))]
+        numbers = [
+            *(end for fact in facts for end in (fact.low, fact.high)),
+            *(m for law in self.laws for m in moments(law)),
+            *(part.value for part in walk(self.exprs) if isinstance(part, Const)),
+        ]
         return Fraction(10) ** math.ceil(math.log10(max([1, *(abs(n) for n in numbers if abs(n) < 1e9)])) + 1)
 
     def build(self, most: int) -> Space:
@@ -190,26 +234,41 @@ class _Builder:
         grid = dict(zip(sizes, np.indices(tuple(sizes.values())).reshape(len(sizes), total), strict=True))
         index: dict[Variable, Array] = {}
         points: dict[Expr, Array] = {}
-        for variable in (v for v in walk(self.variables, causes) if isinstance(v, Variable) and v in self.variables):
+        for variable in (
+            v for v in walk(self.variables, causes) if isinstance(v, Variable) and v in self.variables
+        ):
             if variable in self.carried:
                 carrier, stride = self.carried[variable]
                 others = [v for v in variable.inputs or () if self.leader(v) != self.leader(carrier)]
                 shift = sum(Rows(points, np.ones(total)).groups([v])[0] for v in others)
                 position = index[carrier] // stride + shift
             else:
-                position = np.zeros(total, np.intp) if (leader := self.leader(variable)) is None else grid[leader]
+                position = (
+                    np.zeros(total, np.intp) if (leader := self.leader(variable)) is None else grid[leader]
+                )
             index[variable] = position % self.count(variable)
             points[variable] = self.values(variable)[index[variable]]
         unfitted = [part for part in walk([*self.exprs, *self.observed]) if _is_unfitted(part)]
         for part in unfitted:
             rank, count = Rows(points, np.ones(total)).groups(operands(part))
-            points[part] = rank * min(count, max(2, len(part.type.levels))) // count if part.type.finite else rank / count
-        functions = tuple(Link((v,), v.inputs, certain=True) for v in self.variables
-                          if v.inputs and v not in self.carried and set(base_variables(v.inputs)) <= set(self.variables))
+            points[part] = (
+                rank * min(count, max(2, len(part.type.levels))) // count
+                if part.type.finite
+                else rank / count
+            )
+        functions = tuple(
+            Link((v,), v.inputs, certain=True)
+            for v in self.variables
+            if v.inputs and v not in self.carried and set(base_variables(v.inputs)) <= set(self.variables)
+        )
         faithful = not self.shape.merged and all(v.type.finite and not v.type.open for v in self.variables)
         regions = {v: (self.regions[v], index[v] // self.depth[v]) for v in self.regions}
         rows = Rows(points, np.ones(total))
-        blind = any(rows.groups([test])[1] < 2 for test in tests_in(self.exprs) if not self.entangled.isdisjoint(base_variables([test])))
+        blind = any(
+            rows.groups([test])[1] < 2
+            for test in tests_in(self.exprs)
+            if not self.entangled.isdisjoint(base_variables([test]))
+        )
         return Space(points, regions, functions, faithful, blind or bool(unfitted), total)
 
 
@@ -219,15 +278,34 @@ def _vectors(classes: int, depth: int, variant: int) -> Array:
     for top in range(classes):
         for step in range(depth):
             rest = [Fraction(100 + (top + (-1) ** step * k) % classes, 100) for k in range(classes)]
-            rest[top] = 1 + Fraction(classes, 50) + (3 + variant) ** (8 * step // max(1, depth - 1) + (depth == 1)) - Fraction(99, 100) + Fraction(step, 1000)
+            rest[top] = (
+                1
+                + Fraction(classes, 50)
+                + (3 + variant) ** (8 * step // max(1, depth - 1) + (depth == 1))
+                - Fraction(99, 100)
+                + Fraction(step, 1000)
+            )
             vectors.append([part / sum(rest) for part in rest])
     return np.array(vectors, object)
 
 
-def space_for(statements: Sequence[Statement], exprs: Sequence[Expr], observed: Sequence[Expr] = (), *,
-              shape: Shape | None = None, classes: Iterable[Variable] = (), most: int = MOST_CELLS) -> Space:
+def space_for(
+    statements: Sequence[Statement],
+    exprs: Sequence[Expr],
+    observed: Sequence[Expr] = (),
+    *,
+    shape: Shape | None = None,
+    classes: Iterable[Variable] = (),
+    most: int = MOST_CELLS,
+) -> Space:
     """`classes` are outcomes and decisions, whose listed levels are all that there are."""
     everything = [*exprs, *(expr for statement in statements for expr in mentions(statement))]
     variables, seen = relevant_variables(everything, observed)
-    return _Builder(statements, [*everything, *seen], sorted(variables, key=lambda v: v.name), seen, shape or Shape(),
-                    frozenset(classes)).build(most)
+    return _Builder(
+        statements,
+        [*everything, *seen],
+        sorted(variables, key=lambda v: v.name),
+        seen,
+        shape or Shape(),
+        frozenset(classes),
+    ).build(most)

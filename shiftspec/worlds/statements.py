@@ -8,7 +8,15 @@ from attrs import evolve, field, frozen
 from shiftspec.language.diagnostics import Span
 from shiftspec.language.expr import Expr, Role, Variable, base_variables
 from shiftspec.language.spec import (
-    Assumption, Diagram, Fact, Independence, Invariance, KnownLaw, Slack, Support, Tilt,
+    Assumption,
+    Diagram,
+    Fact,
+    Independence,
+    Invariance,
+    KnownLaw,
+    Slack,
+    Support,
+    Tilt,
 )
 from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting
@@ -57,11 +65,22 @@ def span_of(line: Line) -> Span:
 def mentions(statement: Statement) -> tuple[Expr, ...]:
     match statement:
         case Link():
-            return (*statement.of, *statement.given, *statement.across, *([] if statement.where is None else [statement.where]))
+            return (
+                *statement.of,
+                *statement.given,
+                *statement.across,
+                *([] if statement.where is None else [statement.where]),
+            )
         case Tilted():
             return statement.terms
     line = statement.line
-    return (line.quantity if isinstance(line, Fact) else line.condition if isinstance(line, Support) else line.variable,)
+    return (
+        line.quantity
+        if isinstance(line, Fact)
+        else line.condition
+        if isinstance(line, Support)
+        else line.variable,
+    )
 
 
 def statements_of(setting: Setting) -> list[Statement]:
@@ -78,7 +97,9 @@ def statements_of(setting: Setting) -> list[Statement]:
 def meaning(assumption: Assumption, roles: Sequence[Role]) -> Iterator[Statement]:
     match body := assumption.body:
         case Invariance():
-            yield Link(body.factor.of, body.factor.given, where=body.where, slack=body.slack, origin=assumption)
+            yield Link(
+                body.factor.of, body.factor.given, where=body.where, slack=body.slack, origin=assumption
+            )
         case Independence():
             yield from (Link(body.left, body.given, body.right, (role,), origin=assumption) for role in roles)
         case Tilt():
@@ -91,7 +112,10 @@ def meaning(assumption: Assumption, roles: Sequence[Role]) -> Iterator[Statement
                 if variable in stable:
                     yield Link((variable,), parents, others, origin=assumption)
                 elif others:
-                    yield from (Link((variable,), parents, others, (role,), origin=assumption) for role in diagram_roles(body, roles))
+                    yield from (
+                        Link((variable,), parents, others, (role,), origin=assumption)
+                        for role in diagram_roles(body, roles)
+                    )
                 earlier.append(variable)
 
 
@@ -107,5 +131,9 @@ def blind_to(hidden: Iterable[Variable], statements: Iterable[Statement]) -> lis
     def clear(exprs: Iterable[Expr]) -> tuple[Expr, ...]:
         return tuple(expr for expr in exprs if unknown.isdisjoint(base_variables([expr])))
 
-    trimmed = (evolve(s, of=clear(s.of), across=clear(s.across)) if isinstance(s, Link) else s for s in statements)
-    return [s for s in trimmed if clear(mentions(s)) == mentions(s) and not (isinstance(s, Link) and not s.of)]
+    trimmed = (
+        evolve(s, of=clear(s.of), across=clear(s.across)) if isinstance(s, Link) else s for s in statements
+    )
+    return [
+        s for s in trimmed if clear(mentions(s)) == mentions(s) and not (isinstance(s, Link) and not s.of)
+    ]

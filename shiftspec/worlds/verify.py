@@ -24,7 +24,9 @@ def _table(rows: Rows, of: Sequence[Expr], given: Sequence[Expr], where: Expr | 
     live = np.flatnonzero((rows.weight > 0) & rows.mask([] if where is None else [where]))
 
     def keys(exprs: Sequence[Expr]) -> list[bytes]:
-        values = np.column_stack([np.zeros(len(live)), *(rows[expr][live] for expr in exprs)]).astype(float) + 0.0
+        values = (
+            np.column_stack([np.zeros(len(live)), *(rows[expr][live] for expr in exprs)]).astype(float) + 0.0
+        )
         return [row.tobytes() for row in values]
 
     table: Table = defaultdict(lambda: defaultdict(float))
@@ -33,7 +35,9 @@ def _table(rows: Rows, of: Sequence[Expr], given: Sequence[Expr], where: Expr | 
     return table
 
 
-def _close(first: Mapping[Hashable, float], second: Mapping[Hashable, float], slack: Slack | None = None) -> bool:
+def _close(
+    first: Mapping[Hashable, float], second: Mapping[Hashable, float], slack: Slack | None = None
+) -> bool:
     old, new = sum(first.values()), sum(second.values())
     room = TOLERANCE + 1e-12 / min(old, new)
     pairs = [(first.get(key, 0) / old, second.get(key, 0) / new) for key in first.keys() | second.keys()]
@@ -50,7 +54,10 @@ def _agree(first: Table, second: Table, slack: Slack | None = None) -> bool:
 
 def _independent(rows: Rows, left: Sequence[Expr], right: Sequence[Expr], given: Sequence[Expr]) -> bool:
     overall, width = _table(rows, left, given), 8 * (1 + sum(rows[e][:1].size for e in given))
-    return all(isinstance(key, bytes) and _close(overall[key[:width]], law) for key, law in _table(rows, left, [*given, *right]).items())
+    return all(
+        isinstance(key, bytes) and _close(overall[key[:width]], law)
+        for key, law in _table(rows, left, [*given, *right]).items()
+    )
 
 
 def _follows(rows: Rows, diagram: Diagram) -> bool:
@@ -66,17 +73,24 @@ def _follows(rows: Rows, diagram: Diagram) -> bool:
 
 def _is_tilt(world: World, terms: Sequence[Expr]) -> bool:
     codes, count = world["source"].groups(base_variables(terms))
-    source, target = (np.bincount(codes, rows.weight, count)[codes] for rows in (world["source"], world["target"]))
+    source, target = (
+        np.bincount(codes, rows.weight, count)[codes] for rows in (world["source"], world["target"])
+    )
     if ((source > 0) != (target > 0)).any():
         return False
-    design, ratio = tilt_design(terms, world["source"])[source > 0], np.log(target[source > 0] / source[source > 0])
+    design, ratio = (
+        tilt_design(terms, world["source"])[source > 0],
+        np.log(target[source > 0] / source[source > 0]),
+    )
     return bool(np.abs(design @ np.linalg.lstsq(design, ratio, rcond=None)[0] - ratio).max() <= 1e-6)
 
 
 def _obeys(world: World, assumption: Assumption, roles: Iterable[Role]) -> bool:
     match body := assumption.body:
         case Invariance():
-            source, target = (_table(rows, body.factor.of, body.factor.given, body.where) for rows in world.values())
+            source, target = (
+                _table(rows, body.factor.of, body.factor.given, body.where) for rows in world.values()
+            )
             return _agree(source, target, body.slack)
         case Independence():
             return all(_independent(world[role], body.left, body.right, body.given) for role in roles)
@@ -85,7 +99,9 @@ def _obeys(world: World, assumption: Assumption, roles: Iterable[Role]) -> bool:
         case Diagram():
             stable = ((variable, parents) for variable, parents in body.parents if variable in body.stable)
             return all(_follows(world[role], body) for role in (world if body.stable else roles)) and all(
-                _agree(*(_table(rows, [variable], parents) for rows in world.values())) for variable, parents in stable)
+                _agree(*(_table(rows, [variable], parents) for rows in world.values()))
+                for variable, parents in stable
+            )
     return True
 
 
@@ -98,9 +114,17 @@ def _has_its_facts(world: World, domain: Domain, setting: Setting) -> bool:
                 value = value_in(quantity, world)
             except Undefined:
                 return False
-            if not fact.low - TOLERANCE * (1 + abs(value)) <= value <= fact.high + TOLERANCE * (1 + abs(value)):
+            if (
+                not fact.low - TOLERANCE * (1 + abs(value))
+                <= value
+                <= fact.high + TOLERANCE * (1 + abs(value))
+            ):
                 return False
-    return all(rows.weight[~rows.mask([s.condition])].sum() <= 1e-12 for s in domain.supports if rows.has(s.condition))
+    return all(
+        rows.weight[~rows.mask([s.condition])].sum() <= 1e-12
+        for s in domain.supports
+        if rows.has(s.condition)
+    )
 
 
 def fits(world: World, setting: Setting) -> bool:
@@ -108,20 +132,26 @@ def fits(world: World, setting: Setting) -> bool:
     target = world["target"]
     if any(rows.weight.min() < 0 or abs(rows.weight.sum() - 1) > TOLERANCE for rows in world.values()):
         return False
-    either = target.weighted(sum((rows.weight * (rows.weight > 1e-12) for rows in world.values()), np.zeros(len(target))))
+    either = target.weighted(
+        sum((rows.weight * (rows.weight > 1e-12) for rows in world.values()), np.zeros(len(target)))
+    )
     for output in target.columns:
         if isinstance(output, Variable) and output.inputs and all(map(target.has, output.inputs)):
             if any(len(values) > 1 for values in _table(either, [output], output.inputs).values()):
                 return False
     return all(_has_its_facts(world, domain, setting) for domain in setting.domains) and all(
         _obeys(world, assumption, setting.roles_of(assumption))
-        for assumption in setting.assumptions if all(map(target.has, variables_of(assumption))))
+        for assumption in setting.assumptions
+        if all(map(target.has, variables_of(assumption)))
+    )
 
 
 def look_alike(first: World, second: World, observations: Iterable[Observation]) -> bool:
     for seen in observations:
         rows = first[seen.role], second[seen.role]
-        variables, given = ([e for e in exprs if rows[0].has(e)] for exprs in (seen.variables, seen.selected_on))
+        variables, given = (
+            [e for e in exprs if rows[0].has(e)] for exprs in (seen.variables, seen.selected_on)
+        )
         one, other = (_table(side, variables, given) for side in rows)
         if not _agree(one, other):
             return False

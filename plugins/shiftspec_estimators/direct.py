@@ -1,0 +1,52 @@
+"""A sample is its own estimate."""
+
+from functools import partial
+
+from attrs import evolve, frozen
+
+from shiftspec.plugin import (
+    Law,
+    Plan,
+    Reweighting,
+    Samples,
+    Slack,
+    Take,
+    Worlds,
+    condensed,
+    normalised,
+    padded,
+)
+from shiftspec_estimators.shapes import opening
+
+
+def reweightings(law: Law, step: Take, plan: Plan, slack: Slack) -> Worlds:
+    """Slack lets the rows at each value of what is given trade weight."""
+    law = padded(law, step.factor.given, plan.tests) if slack.kind == "tv" else law
+    return Reweighting(law, law.rows.groups(step.factor.given)[0], slack)
+
+
+def whole_factor(law: Law, step: Take, plan: Plan) -> Law:
+    """Slack limits the odds of whole values, so those must stay apart."""
+    finite = [expr for expr in step.factor.variables if expr.type.finite]
+    law = normalised(condensed(law, list(dict.fromkeys([*plan.keep, *finite])), plan.tests))
+    return evolve(
+        law, vary=partial(reweightings, law, step, plan) if set(step.factor.given) <= set(finite) else None
+    )
+
+
+@frozen
+class Direct:
+    """Reads everything from one sample."""
+
+    def declines(self, plan: Plan) -> str | None:
+        only = plan.steps[0] if len(plan.steps) == 1 and not plan.partial else None
+        return (
+            None
+            if isinstance(only, Take) and isinstance(only.origin, str)
+            else "it needs one sample that shows all that the claim reads"
+        )
+
+    def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
+        (step,) = plan.steps
+        assert isinstance(step, Take)
+        return whole_factor(opening(plan, samples[step].law), step, plan)

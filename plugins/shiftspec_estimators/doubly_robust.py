@@ -1,0 +1,60 @@
+"""An outcome model corrected by reweighted residuals: right if either the model or the weights are."""
+
+from attrs import frozen
+
+from shiftspec.plugin import (
+    Array,
+    Augmented,
+    Conditional,
+    Law,
+    Plan,
+    Sample,
+    Samples,
+    Take,
+    as_sample,
+    basis_for,
+    calibrated,
+    classify,
+    discriminate,
+    outcomes_of,
+)
+from shiftspec_estimators.shapes import is_small, not_one_factor, not_shared, two_sides
+
+
+def fitted_chances(upstream: Law, donor: Sample, step: Take, ratio: Array, seed: int) -> Conditional:
+    outcomes, observed = outcomes_of(donor.rows, step.factor.of)
+    key = "chances", step.factor, step.hints, seed
+    if key not in donor.fits:
+        model = classify(donor, observed, len(outcomes), step.factor.given, step.hints, seed)
+        donor.fits[key] = model, model.own()
+    model, own = donor.fits[key]
+    return Conditional(outcomes, observed, model(upstream.rows), own, ratio)
+
+
+def by_calibration(upstream: Law, donor: Sample, step: Take, plan: Plan, ratio: Array, seed: int) -> Law:
+    basis = basis_for(donor, step.factor.of, step.factor.given, step.hints, plan.keep, seed)
+    return calibrated(upstream, donor, ratio, basis, plan.keep, plan.tests)
+
+
+def doubly_robust(upstream: Law, donor: Sample, step: Take, plan: Plan, seed: int) -> Law:
+    ratio = discriminate(donor, as_sample(upstream), step.factor.given, step.hints, seed).ratio
+    if is_small(step.factor.of):
+        return Augmented(
+            upstream, donor, fitted_chances(upstream, donor, step, ratio, seed), plan.keep, plan.tests
+        ).centre
+    return by_calibration(upstream, donor, step, plan, ratio, seed)
+
+
+@frozen
+class DoublyRobust:
+    """Cross-fits an outcome model and a density ratio; it is right if either is."""
+
+    def declines(self, plan: Plan) -> str | None:
+        return (
+            not_one_factor(plan)
+            if plan.borrowed is None or plan.partial
+            else not_shared(plan.borrowed, plan.keep)
+        )
+
+    def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
+        return doubly_robust(*two_sides(plan, samples), plan, seed)

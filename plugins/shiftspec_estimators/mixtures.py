@@ -1,0 +1,176 @@
+"""The mix of finitely many hidden values that explains the means of some features."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from attrs import frozen
+
+from shiftspec.plugin import Array, Law, Uncovered, on_simplex, quantiles, share, share_solver
+
+WEAK = 0.12  # a share whose standard error is this part of its distance from 0 or 1 is not linear over its interval
+
+
+@frozen(eq=False)
+class View:
+    """One equation in one stratum: features of the channel's rows, by hidden value, and of the rows seen."""
+
+    channel: Law
+    channel_rows: Array
+    hidden: Array
+    channel_features: Array
+    seen: Law
+    seen_rows: Array
+    seen_features: Array
+    channel_size: float  # rows that each unit of weight is worth
+    seen_size: float
+
+    @property
+    def channel_weight(self) -> Array:
+        return np.asarray(self.channel.rows.weight[self.channel_rows])
+
+    @property
+    def seen_weight(self) -> Array:
+        return np.asarray(self.seen.rows.weight[self.seen_rows])
+
+
+@frozen(eq=False, slots=False)
+class Mix:
+    views: Sequence[View]
+    values: int
+
+    @cached_property
+    def masses(self) -> list[Array]:
+        return [np.bincount(view.hidden, view.channel_weight, self.values) for view in self.views]
+
+    @cached_property
+    def means(self) -> list[Array]:
+        found = []
+        for view, masses in zip(self.views, self.masses, strict=True):
+            sums = np.array(
+                [
+                    np.bincount(view.hidden, view.channel_weight * column, self.values)
+                    for column in view.channel_features.T
+                ]
+            )
+            found.append(share(sums, masses))
+        return found
+
+    @cached_property
+    def wanted(self) -> list[Array]:
+        return [view.seen_weight @ view.seen_features / view.seen_weight.sum() for view in self.views]
+
+    @cached_property
+    def scale(self) -> Array:
+        """Each equation counts in proportion to its precision."""
+        spreads = [
+            np.abs(v.seen_weight) @ v.seen_features**2 / v.seen_weight.sum() + m.mean(axis=1) ** 2 / 10
+            for v, m in zip(self.views, self.means, strict=True)
+        ]
+        return np.concatenate(
+            [
+                np.sqrt(share(np.float64(min(v.seen_size * v.seen_weight.sum(), 1e9)), s))
+                for v, s in zip(self.views, spreads, strict=True)
+            ]
+        )
+
+    @cached_property
+    def matrix(self) -> Array:
+        return np.asarray(np.concatenate(self.means) * self.scale[:, None])
+
+    @cached_property
+    def solver(self) -> Array:
+        solver, rank = share_solver(self.matrix)
+        if rank < self.values - 1:
+            raise Uncovered("in these samples the signal does not tell all the hidden values apart")
+        return np.asarray(solver * self.scale)
+
+    @cached_property
+    def unconstrained(self) -> Array:
+        return np.asarray(
+            self.solver @ (np.concatenate(self.wanted) - np.concatenate(self.means).mean(axis=1))
+            + 1 / self.values
+        )
+
+    @cached_property
+    def shares(self) -> Array:
+        """Kept just off 0, so that every metric has a value."""
+        inside = (
+            self.unconstrained
+            if self.unconstrained.min() >= 0
+            else on_simplex(self.matrix, np.concatenate(self.wanted) * self.scale)
+        )
+        floored = np.maximum(inside, np.minimum(np.sqrt(self.variances(inside)) / 50, 1e-3 / self.values))
+        return np.asarray(floored / floored.sum())
+
+    def blocks(self, solver: Array) -> Iterator[tuple[View, Array, Array, Array, Array]]:
+        ends = np.cumsum([len(wanted) for wanted in self.wanted])[:-1]
+        return zip(
+            self.views, self.masses, self.means, self.wanted, np.split(solver, ends, axis=-1), strict=True
+        )
+
+    @cached_property
+    def noise(self) -> tuple[Array, Array]:
+        """The variance of each share that comes from the rows seen, and from the channel's rows of each hidden value."""
+        seen, lent = np.zeros(self.values), np.zeros((self.values, self.values))
+        for view, masses, means, wanted, solver in self.blocks(self.solver):
+            seen += (
+                np.abs(view.seen_weight)
+                @ ((view.seen_features - wanted) @ solver.T) ** 2
+                / view.seen_weight.sum() ** 2
+                / view.seen_size
+            )
+            errors = ((view.channel_features - means.T[view.hidden]) @ solver.T) ** 2
+            sums = np.array(
+                [
+                    np.bincount(view.hidden, np.abs(view.channel_weight) * column, self.values)
+                    for column in errors.T
+                ]
+            )
+            counts = masses * view.channel_size
+            # A value with few rows shows little of its own spread, so it borrows some of the others'.
+            lent += (
+                share(
+                    sums * view.channel_size + 2 * (sums.sum(axis=1) / masses.sum())[:, None],
+                    counts * (counts + 1),
+                )
+                if view.channel_size < np.inf
+                else 0
+            )
+        return seen, lent
+
+    def variances(self, shares: Array) -> Array:
+        return np.asarray(self.noise[0] + self.noise[1] @ shares**2)
+
+    def pull(self, worth: Array, slopes: dict[Law, Array]) -> None:
+        """Add to `slopes` the effect of each row on the shares, given what a change in each share is worth."""
+        for view, masses, means, wanted, prices in self.blocks(worth @ self.solver):
+            for law in (view.seen, view.channel):
+                slopes.setdefault(law, np.zeros(len(law.rows)))
+            slopes[view.seen][view.seen_rows] += (
+                (view.seen_features - wanted) @ prices / view.seen_weight.sum()
+            )
+            slopes[view.channel][view.channel_rows] -= (
+                view.channel_features @ prices - (prices @ means)[view.hidden]
+            ) * share(self.shares, masses)[view.hidden]
+
+    def far_shares(self, confidence: float) -> Iterator[tuple[float, Array]]:
+        """For each weakly known share, the ends of the set that a test cannot reject (Fieller, 1954), and its error."""
+        errors, z = np.sqrt(self.variances(self.shares)), quantiles.normal((1 + confidence) / 2)
+        covariance = self.solver @ (self.solver / np.maximum(self.scale, 1e-300) ** 2).T
+        weak = np.flatnonzero(errors > WEAK * np.minimum(self.shares, 1 - self.shares))
+        for value in weak[:1] if self.values == 2 else weak:
+            path = self.shares + np.outer(
+                np.linspace(0, 1, 401) - self.shares[value], covariance[value] / covariance[value, value]
+            )
+            others = np.maximum(path, 1e-6) * (np.arange(self.values) != value)
+            own = np.clip(path[:, value], 1e-6, 1 - 1e-6)
+            path = others * ((1 - own) / others.sum(axis=1))[:, None] + np.outer(
+                own, np.arange(self.values) == value
+            )
+            spread = self.noise[0][value] + path**2 @ self.noise[1][value]
+            centre = self.unconstrained[value] if 0 < self.unconstrained[value] < 1 else self.shares[value]
+            accepted = np.flatnonzero((own - centre) ** 2 <= z * z * spread)
+            yield from (
+                ((float(errors[value]), path[end]) for end in accepted[[0, -1]]) if len(accepted) else ()
+            )

@@ -1,0 +1,76 @@
+"""Borrowing cell by cell, with no model."""
+
+import numpy as np
+from attrs import evolve, frozen
+
+from shiftspec.plugin import (
+    Augmented,
+    Conditional,
+    Influence,
+    Law,
+    Plan,
+    Sample,
+    Samples,
+    Take,
+    Uncovered,
+    matched,
+    outcomes_of,
+    share,
+    shared_groups,
+    show_all,
+)
+from shiftspec_estimators.direct import whole_factor
+from shiftspec_estimators.shapes import is_small, not_one_factor, not_shared, two_sides
+
+
+def by_cells(upstream: Law, donor: Sample, step: Take, plan: Plan) -> Law:
+    if not is_small(step.factor.of) or not_shared(step, plan.keep):
+        with_given = evolve(plan, keep=tuple(dict.fromkeys([*plan.keep, *step.factor.given])))
+        law = matched(upstream, donor.law, step.factor, with_given.keep, plan.tests)
+        return law if not_shared(step, plan.keep) else whole_factor(law, step, with_given)
+    mine, theirs, count = shared_groups(upstream.rows, donor.rows, step.factor.given)
+    outcomes, observed = outcomes_of(donor.rows, step.factor.of)
+    table = np.bincount(theirs * len(outcomes) + observed, donor.weight, count * len(outcomes)).reshape(
+        count, -1
+    )
+    masses, demand = (
+        table.sum(axis=1),
+        np.bincount(mine, upstream.rows.weight, count) / upstream.rows.weight.sum(),
+    )
+    overall = table.sum(axis=0) / masses.sum()
+    chances = np.where(masses[:, None] > 0, share(table, masses[:, None]), overall)
+    sizes = share(masses**2, np.bincount(theirs, donor.squares, count))[:, None]
+    doubt = (sizes * chances + overall) / (sizes + 1)
+    fit = Conditional(
+        outcomes,
+        observed,
+        chances[mine],
+        chances[theirs],
+        share(demand, masses)[theirs] * masses.sum(),
+        doubt[theirs],
+    )
+    law = Augmented(upstream, donor, fit, plan.keep, plan.tests).centre
+    unmatched = np.abs(demand[masses == 0])
+    if unmatched.sum() > 0.1:
+        raise Uncovered(
+            f"{unmatched.sum():.0%} of the target has values of {show_all(step.factor.given)} that {donor.name} lacks"
+        )
+
+    def pullback(gradient: np.ndarray, influence: Influence) -> None:
+        law.pull(gradient, influence)
+        influence.unseen += float(unmatched @ unmatched * (np.abs(law.rows.weight) @ gradient**2))
+
+    return evolve(law, pullback=pullback)
+
+
+@frozen
+class Stratified:
+    """Takes the borrowed factor within each cell of its finite conditions."""
+
+    def declines(self, plan: Plan) -> str | None:
+        if plan.borrowed and (real := [expr for expr in plan.borrowed.factor.given if not expr.type.finite]):
+            return f"it needs finite strata, and {show_all(real)} is not finite"
+        return not_one_factor(plan)
+
+    def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
+        return by_cells(*two_sides(plan, samples), plan)

@@ -1,0 +1,124 @@
+"""Exponential tilts of a law's rows that meet given moments."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from attrs import frozen
+
+from shiftspec.plugin import (
+    Array,
+    Evidence,
+    Expr,
+    Influence,
+    Law,
+    Plan,
+    Reweight,
+    Rows,
+    Samples,
+    Uncovered,
+    Unreachable,
+    condensed,
+    show_all,
+    tilt_design,
+)
+
+
+@frozen(eq=False)
+class Tilt:
+    """Weights `exp(basis @ coefficients)` under which `features` have the wanted means, or come closest."""
+
+    base: Law
+    basis: Array
+    features: Array
+    ratio: Array
+    miss: Array  # in the metric's units
+    metric: Array
+
+    def prices(self, gradient: Array) -> Array:
+        """What a change in each wanted mean is worth."""
+        weight = self.base.rows.weight * self.ratio
+        response = self.metric @ (self.features.T * weight) @ self.basis
+        return np.asarray(
+            self.metric.T @ np.linalg.pinv(response, rcond=1e-10).T @ (self.basis.T @ (weight * gradient))
+        )
+
+    def pull_base(self, gradient: Array, prices: Array, influence: Influence) -> None:
+        self.base.pull(self.ratio * (gradient - self.features @ prices), influence)
+
+    def rows(self, keep: Sequence[Expr]) -> Rows:
+        return Rows({expr: self.base.rows[expr] for expr in keep}, self.base.rows.weight * self.ratio)
+
+    @property
+    def evidence(self) -> tuple[Evidence, ...]:
+        return tuple(
+            Evidence(e.sample, self.ratio) if e.sample.rows is self.base.rows else e
+            for e in self.base.evidence
+        )
+
+
+def tilt(base: Law, basis: Array, features: Array, wanted: Array, metric: Array) -> Tilt:
+    """Gauss and Newton's method. The first column of `basis` and of `features` is constant."""
+    mass = base.rows.weight.sum()
+
+    def state(coefficients: Array) -> tuple[Array, Array]:
+        ratio = np.exp(np.clip(basis @ coefficients, -200, 30)) / mass
+        return ratio, metric @ (wanted - (base.rows.weight * ratio) @ features)
+
+    coefficients = np.zeros(basis.shape[1])
+    ratio, miss = state(coefficients)
+    for _ in range(100):
+        step = np.linalg.lstsq(metric @ (features.T * (base.rows.weight * ratio)) @ basis, miss, rcond=1e-10)[
+            0
+        ]
+        trials = ((step / 2**k, *state(coefficients + step / 2**k)) for k in range(20))
+        better = next((trial for trial in trials if trial[2] @ trial[2] < (miss @ miss) * (1 - 1e-9)), None)
+        if better is None:
+            break
+        coefficients, ratio, miss = coefficients + better[0], better[1], better[2]
+    return Tilt(base, basis, features, ratio, miss, metric)
+
+
+def whitening(features: Array, weight: Array) -> Array:
+    """A matrix that makes the columns orthonormal under these weights, and drops those that repeat others."""
+    moments = (features.T * np.abs(weight)) @ features / np.abs(weight).sum()
+    scale = 1 / np.sqrt(np.maximum(np.diag(moments), 1e-300))
+    sizes, directions = np.linalg.eigh(moments * np.outer(scale, scale))
+    kept = sizes > 1e-12 * sizes.max()
+    return np.asarray((directions[:, kept] / np.sqrt(sizes[kept])).T * scale)
+
+
+@frozen
+class EntropyBalancing:
+    """Tilts the source's rows to the target's stated means (Hainmueller, 2012)."""
+
+    def declines(self, plan: Plan) -> str | None:
+        return (
+            None
+            if len(plan.steps) == 1 and isinstance(plan.steps[0], Reweight)
+            else "it needs a target that is `tilted by` stated means"
+        )
+
+    def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
+        (step,) = plan.steps
+        assert isinstance(step, Reweight)
+        donor, stated = samples[step], samples.stated_means(step)
+        design = tilt_design(step.terms, donor.rows)
+        if np.isnan(design).any():
+            raise Uncovered(
+                f"{show_all(step.terms)} is blank in some rows of {donor.name}, so its mean there is unknown"
+            )
+        wanted, metric = np.append(1, stated.values), whitening(design, donor.weight)
+        found = tilt(donor.law, design @ metric.T, design, wanted, metric)
+        if np.abs((donor.weight * found.ratio) @ design - wanted).max() > 1e-6 * (1 + np.abs(wanted).max()):
+            raise Unreachable(
+                f"no reweighting of {donor.name} reaches the stated means of {show_all(step.terms)}"
+            )
+        weight = donor.weight * found.ratio
+
+        def pullback(gradient: Array, influence: Influence) -> None:
+            prices = found.prices(gradient)
+            found.pull_base(gradient, prices, influence)
+            explained = (design[:, 1:] - stated.values) @ (prices[1:] / np.sqrt(stated.counts))
+            influence.unseen += float(weight @ explained**2 + ((stated.rounding @ prices[1:]) ** 2).sum() / 3)
+
+        return condensed(Law(found.rows(plan.keep), pullback, found.evidence), plan.keep, plan.tests)

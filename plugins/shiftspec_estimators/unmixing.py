@@ -1,0 +1,323 @@
+"""Solving for a hidden law from the signals that it sends through a known channel."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+from attrs import evolve, frozen
+
+from shiftspec.plugin import (
+    Array,
+    Equation,
+    Evidence,
+    Expr,
+    Influence,
+    Law,
+    Moments,
+    Plan,
+    Reweighting,
+    Rows,
+    Samples,
+    Slack,
+    Take,
+    Uncovered,
+    Unmix,
+    Worlds,
+    as_sample,
+    classify,
+    merged,
+    padded,
+    share,
+    shared_groups,
+    show_all,
+)
+from shiftspec_estimators.mixtures import Mix, View
+from shiftspec_estimators.sieve import by_sieve
+
+# Features of the channel's rows and of the rows seen, for one equation.
+Featuriser: TypeAlias = Callable[[Law, Law, Equation, Unmix, Array, int], tuple[Array, Array]]
+MOST_CELLS = 200
+MOST_EXTREMES = 24
+
+
+def law_of(plan: Plan, keep: Sequence[Expr], samples: Samples) -> Law:
+    only = plan.steps[0]
+    if (
+        len(plan.steps) == 1
+        and isinstance(only, Take)
+        and isinstance(only.origin, str)
+        and all(map(samples[only].rows.has, plan.keep))
+    ):
+        return samples[only].law
+    return samples.law(
+        evolve(plan, keep=tuple(dict.fromkeys([*plan.keep, *(e for e in keep if e in plan.keep)])))
+    )
+
+
+def _one_hot(channel: Rows, seen: Rows, exprs: Sequence[Expr]) -> tuple[Array, Array]:
+    mine, theirs, count = shared_groups(channel, seen, exprs)
+    if count > MOST_CELLS:
+        raise Uncovered(f"{show_all(exprs)} takes more than {MOST_CELLS} values together; use `likelihood`")
+    return np.eye(count)[mine], np.eye(count)[theirs]
+
+
+def _chances(
+    channel: Law, seen: Law, equation: Equation, step: Unmix, hidden: Array, seed: int
+) -> tuple[Array, Array]:
+    """The chance of each hidden value given the signal, in the channel's own population."""
+    outputs = [
+        expr
+        for expr in equation.signal
+        if expr.type.limits == (0, 1) or expr.type.vector or len(equation.signal) == 1
+    ]
+    model = classify(
+        as_sample(channel), hidden, int(hidden.max()) + 1, [*equation.signal, *step.strata], outputs, seed
+    )
+    flexible = max(len(regression.coefficients) for regression in model.predictor.regressions) > 6
+    return (model.own() if flexible else model(channel.rows)).astype(np.float64), model(seen.rows).astype(
+        np.float64
+    )
+
+
+def _cells(
+    channel: Law, seen: Law, equation: Equation, step: Unmix, hidden: Array, seed: int
+) -> tuple[Array, Array]:
+    if all(expr.type.finite for expr in equation.signal):
+        return _one_hot(channel.rows, seen.rows, equation.signal)
+    mine, theirs = _chances(channel, seen, equation, step, hidden, seed)
+    prior = channel.rows.weight @ mine
+    return tuple(np.eye(len(prior))[share(chances, prior).argmax(axis=1)] for chances in (mine, theirs))  # type: ignore[return-value]
+
+
+def _posteriors(
+    channel: Law, seen: Law, equation: Equation, step: Unmix, hidden: Array, seed: int
+) -> tuple[Array, Array]:
+    few = all(expr.type.finite for expr in equation.signal) and channel.rows.groups(equation.signal)[
+        1
+    ] <= 3 * (hidden.max() + 1)
+    if few or hidden.max() == 0:
+        return _one_hot(channel.rows, seen.rows, equation.signal if few else ())
+    return _chances(channel, seen, equation, step, hidden, seed)
+
+
+def _size_per_weight(law: Law) -> float:
+    return (
+        float(sum(e.sample.effective_size(e.importance) for e in law.evidence) / law.rows.weight.sum())
+        or np.inf
+    )
+
+
+def _efficient(view: View, shares: Array) -> View:
+    """The likelihood's own score, tempered for the channel's sampling error (Tian, Zhang and Zhao, 2023)."""
+    masses = np.bincount(view.hidden, view.channel_weight, len(shares))
+    if view.channel_features.shape[1] != len(shares) or np.isin(view.channel_features[:50], (0, 1)).all():
+        return view
+    noise = (
+        shares / (view.seen_size * view.seen_weight.sum())
+        + share(shares**2, masses * view.channel_size)
+        + 1e-12
+    )
+    prior = np.maximum(view.channel_weight @ view.channel_features, 1e-300)
+    tilt = np.maximum(noise, noise.max() / 100) / prior
+    mine, theirs = (f * tilt / (f @ tilt)[:, None] for f in (view.channel_features, view.seen_features))
+    return evolve(view, channel_features=mine, seen_features=theirs)
+
+
+def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> Law:
+    (step,) = plan.steps
+    assert isinstance(step, Unmix)
+    laws = [(law_of(e.channel, plan.keep, samples), law_of(e.seen, (), samples)) for e in step.equations]
+    if not all(expr.type.finite for expr in (*step.hidden, *step.strata)):
+        return by_sieve(*laws[0], step, plan, seed)
+    channel, seen = laws[0]
+    values, hidden = merged(channel.rows, step.hidden)
+    if len(step.hidden) == 1 and not step.strata and len(values) < len(step.hidden[0].type.levels):
+        absent = [
+            label
+            for code, label in enumerate(step.hidden[0].type.levels)
+            if code not in values[step.hidden[0]]
+        ]
+        raise Uncovered(f"no row of the channel's sample has {show_all(step.hidden)} = {absent[0]}")
+    strata, asked = merged(seen.rows, step.strata)
+    views: list[list[View]] = [[] for _ in range(len(strata))]
+    for equation, (lent, shown) in zip(step.equations, laws, strict=True):
+        own = _places(lent.rows, values, step.hidden)
+        features, sizes = (
+            featurise(lent, shown, equation, step, np.maximum(own, 0), seed),
+            (_size_per_weight(lent), _size_per_weight(shown)),
+        )
+        lent_strata, shown_strata = (_places(law.rows, strata, step.strata) for law in (lent, shown))
+        for stratum, found in enumerate(views):
+            mine, theirs = (
+                np.flatnonzero((lent_strata == stratum) & (own >= 0)),
+                np.flatnonzero(shown_strata == stratum),
+            )
+            if len(theirs) and len(np.unique(own[mine])) == len(values):
+                found.append(
+                    View(lent, mine, own[mine], features[0][mine], shown, theirs, features[1][theirs], *sizes)
+                )
+    demand = strata.weight / strata.weight.sum()
+    solved = [stratum for stratum, found in enumerate(views) if found and found[0].channel is channel]
+    if (lacking := 1 - demand[solved].sum()) > 1e-9 and (not step.strata or not solved or lacking > 0.1):
+        raise Uncovered(
+            f"in some values of {show_all(step.strata)}, the channel's sample lacks a value of {show_all(step.hidden)}"
+        )
+    mixes = []
+    for stratum in solved:
+        first = Mix(views[stratum], len(values))
+        mixes.append(Mix([_efficient(view, first.shares) for view in views[stratum]], len(values)))
+    return _assembled(
+        mixes, demand[solved] / demand[solved].sum(), float(lacking), step, plan, samples.confidence
+    )
+
+
+def _places(rows: Rows, table: Rows, exprs: Sequence[Expr]) -> Array:
+    """Each row's place in a table of values; -1 if it has none."""
+    mine, theirs, count = shared_groups(rows, table, exprs)
+    places = np.full(count, -1)
+    places[theirs] = np.arange(len(table))
+    return np.asarray(places[mine])
+
+
+def _assembled(
+    mixes: Sequence[Mix], demand: Array, lacking: float, step: Unmix, plan: Plan, confidence: float
+) -> Law:
+    channel, seen = mixes[0].views[0].channel, mixes[0].views[0].seen
+
+    def ratio_for(shares: Sequence[Array]) -> Array:
+        ratio = np.zeros(len(channel.rows))
+        for mix, mass, own in zip(mixes, demand, shares, strict=True):
+            ratio[mix.views[0].channel_rows] = (mass * share(own, mix.masses[0]))[mix.views[0].hidden]
+        return ratio
+
+    ratio = ratio_for([mix.shares for mix in mixes])
+    weight = channel.rows.weight * ratio
+
+    def pullback(gradient: Array, influence: Influence) -> None:
+        slopes = {law: np.zeros(len(law.rows)) for law in (channel, seen)}
+        for mix, mass in zip(mixes, demand, strict=True):
+            view = mix.views[0]
+            means = share(
+                np.bincount(view.hidden, view.channel_weight * gradient[view.channel_rows], mix.values),
+                mix.masses[0],
+            )
+            slopes[channel][view.channel_rows] += ratio[view.channel_rows] * (
+                gradient[view.channel_rows] - means[view.hidden]
+            )
+            slopes[seen][view.seen_rows] += (means @ mix.shares - gradient @ weight) / seen.rows.weight.sum()
+            mix.pull(mass * means, slopes)
+        for law, found in slopes.items():
+            law.pull(found, influence)
+        influence.unseen += lacking**2 * float(np.abs(weight) @ gradient**2)
+
+    far = [
+        (mass * error, place, shares)
+        for place, (mix, mass) in enumerate(zip(mixes, demand, strict=True))
+        for error, shares in mix.far_shares(confidence)
+    ]
+    far = sorted(far, key=lambda found: -found[0])[:MOST_EXTREMES]
+    rows = Rows({expr: channel.rows[expr] for expr in plan.keep}, weight)
+    extremes = [
+        Law(
+            rows.weighted(
+                channel.rows.weight
+                * ratio_for([shares if k == place else mix.shares for k, mix in enumerate(mixes)])
+            )
+        )
+        for _, place, shares in far
+    ]
+    signals = show_all(expr for equation in step.equations for expr in equation.signal)
+    notes = [
+        f"The equations are nearly singular: {signals} barely tells the values of {show_all(step.hidden)} apart in samples of this size, so the interval is wide."
+    ] * any(error > 0.12 for error, _, _ in far)
+    notes += [
+        f"{lacking:.1%} of the target is in strata where the source happens to lack a class; the interval allows for it."
+    ] * (lacking > 1e-9)
+    evidence = tuple(
+        Evidence(e.sample, ratio) if e.sample.rows is channel.rows else e for e in channel.evidence
+    )
+    simple = len(step.equations) == 1 and not lacking > 1e-9
+    return Law(
+        rows,
+        pullback,
+        evidence,
+        partial(_with_slack, mixes, step, plan) if simple else None,
+        tuple(extremes),
+        tuple(notes),
+    )
+
+
+def _with_slack(mixes: Sequence[Mix], step: Unmix, plan: Plan, slack: Slack) -> Worlds:
+    """Keeps only the equations that the estimate uses, so its bounds are outer ones."""
+    channel, seen = mixes[0].views[0].channel, mixes[0].views[0].seen
+    width = mixes[0].views[0].channel_features.shape[1]
+    features, seen_features = (
+        np.zeros((len(channel.rows), width * len(mixes))),
+        np.zeros((len(seen.rows), width * len(mixes))),
+    )
+    for place, (view,) in enumerate(mix.views for mix in mixes):
+        columns = slice(place * width, (place + 1) * width)
+        features[view.channel_rows, columns], seen_features[view.seen_rows, columns] = (
+            view.channel_features,
+            view.seen_features,
+        )
+    groups, signal = (*step.hidden, *step.strata), step.equations[0].signal
+    keep = list(dict.fromkeys([*plan.keep, *groups, *(expr for expr in signal if expr.type.finite)]))
+    law = Law(channel.rows.take(slice(None), keep), channel.pullback, channel.evidence)
+    if all(expr.type.finite for expr in (*keep, *signal)):
+        cells, index = merged(law.rows, keep)
+        features = share(
+            np.array([np.bincount(index, law.rows.weight * column) for column in features.T]), cells.weight
+        ).T
+        law = Law(
+            cells, lambda gradient, influence: channel.pull(gradient[index], influence), channel.evidence
+        )
+    if (
+        slack.kind == "tv"
+    ):  # mass may move to values never seen, whose features could be any that occur in the stratum
+        whole = padded(law, groups, plan.tests, copies=width)
+        extra = whole.rows.take(slice(len(law.rows), None))
+        stratum = _places(
+            extra, seen.rows.take(np.array([mix.views[0].seen_rows[0] for mix in mixes])), step.strata
+        )
+        corner = np.repeat(np.arange(width), len(extra) // width) + width * stratum
+        law, features = (
+            whole,
+            np.concatenate([features, np.eye(features.shape[1])[corner] * (stratum >= 0)[:, None]]),
+        )
+    errors = np.sqrt(
+        np.abs(seen.rows.weight)
+        @ seen_features**2
+        / seen.rows.weight.sum() ** 2
+        / min(_size_per_weight(seen), 1e12)
+    )
+    return Reweighting(law, law.rows.groups(groups)[0], slack, Moments(features, seen, seen_features, errors))
+
+
+def _not_unmixing(plan: Plan) -> str | None:
+    if plan.partial or len(plan.steps) != 1 or not isinstance(plan.steps[0], Unmix):
+        return "it solves for a hidden law, and this plan does not"
+    return None
+
+
+@frozen
+class Likelihood:
+    """Unmixes by the score equations of a calibrated likelihood."""
+
+    def declines(self, plan: Plan) -> str | None:
+        return _not_unmixing(plan)
+
+    def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
+        return unmixed(plan, samples, _posteriors, seed)
+
+
+@frozen
+class Confusion:
+    """Unmixes by inverting a confusion matrix."""
+
+    def declines(self, plan: Plan) -> str | None:
+        return _not_unmixing(plan)
+
+    def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
+        return unmixed(plan, samples, _cells, seed)

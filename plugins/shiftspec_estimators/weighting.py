@@ -1,0 +1,56 @@
+"""The donor's rows, reweighted by a density ratio."""
+
+import numpy as np
+from attrs import field, frozen, validators
+
+from shiftspec.plugin import Array, Evidence, Influence, Law, Plan, Rows, Samples, as_sample, discriminate
+from shiftspec_estimators.shapes import not_one_factor, not_shared, two_sides
+
+
+@frozen
+class ImportanceWeighting:
+    """Reweights the source's rows by a known or estimated density ratio."""
+
+    ratio: str | None = field(default=None, validator=validators.optional(validators.instance_of(str)))
+    normalize: bool = field(default=True, validator=validators.instance_of(bool))
+    clip: float = field(default=np.inf, validator=validators.gt(0))
+
+    def declines(self, plan: Plan) -> str | None:
+        return (
+            not_one_factor(plan)
+            if plan.borrowed is None or plan.partial
+            else not_shared(plan.borrowed, plan.keep)
+        )
+
+    def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
+        upstream, donor, step = two_sides(plan, samples)
+        ratio, model = samples.known_ratio(step, self.ratio), None
+        if ratio is None:
+            model = discriminate(donor, as_sample(upstream), step.factor.given, step.hints, seed).predictor
+            sides = [part.sum() for part in np.split(model.training.weight, [len(model.training.chosen[0])])]
+            ratio = np.exp(model.margins(donor.rows)[:, 0].astype(np.float64)) * sides[0] / sides[1]
+        clipped = ratio > self.clip
+        ratio = np.minimum(ratio, self.clip)
+        weight = donor.weight * ratio / donor.weight.sum()
+        notes = [
+            f"Weights were clipped at {self.clip:g} in {int(donor.count[clipped].sum()):,} rows. That biases the estimate, and the interval does not allow for it."
+        ] * bool(clipped.any())
+
+        def pullback(gradient: Array, influence: Influence) -> None:
+            influence.add(donor, (ratio * gradient - weight @ gradient) / donor.weight.sum())
+            if model is not None:  # the ratio's coefficients were estimated too
+                (regression,), tilt = model.regressions, weight * gradient * ~clipped
+                pull = np.sum(
+                    [regression.design_for(x) @ tilt[part] for part, x in model.batches(donor.rows)], axis=0
+                )
+                sway = (np.linalg.solve(regression.hessian, pull) @ regression.design) * regression.residuals
+                own, other = model.training.spread(sway)
+                influence.add(donor, own)
+                upstream.pull(
+                    other * model.training.samples[1].weight.sum() / upstream.rows.weight.sum(), influence
+                )
+
+        rows = Rows(
+            {expr: donor.rows[expr] for expr in plan.keep}, weight, total=None if self.normalize else 1.0
+        )
+        return Law(rows, pullback, (Evidence(donor, ratio),), notes=(*upstream.notes, *notes))

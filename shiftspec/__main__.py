@@ -1,0 +1,3 @@
+from shiftspec.cli import main
+
+main(prog_name="shiftspec")

@@ -1,0 +1,1 @@
+"""From plans and samples to estimates, intervals, support gaps and tests of assumptions."""

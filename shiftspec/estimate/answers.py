@@ -1,0 +1,240 @@
+"""The answer to a question once the rows have been read."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from attrs import evolve
+
+from shiftspec.estimate.checking import Checked
+from shiftspec.estimate.evaluation import Estimate, Refusal, estimate
+from shiftspec.estimate.execution import Executor
+from shiftspec.estimate.powered import with_unlabelled_rows
+from shiftspec.estimate.registry import Choice, PluginFault
+from shiftspec.estimate.unidentified import as_bounds, without_a_route
+from shiftspec.findings import Alternative, Answer, Figure, Identified, Refuted, Undecided, outcome_of
+from shiftspec.identify.explain import reasoning
+from shiftspec.identify.judge import Judge
+from shiftspec.identify.planner import Route
+from shiftspec.identify.questions import Question
+from shiftspec.language.diagnostics import Diagnostic, SpecError, listing
+from shiftspec.language.expr import Expr
+from shiftspec.language.spec import Assumption, Factor
+from shiftspec.law.borrowing import Uncovered
+from shiftspec.metrics.curves import Undefined
+from shiftspec.metrics.measure import NoRows
+from shiftspec.plugin import Unreachable
+
+MOST_ROUTES = 4
+SURE = 0.999
+
+
+class Answerer:
+    """For one target. `whole` judges the spec as written; `judge` uses only samples with rows, and no rejected assumption."""
+
+    def __init__(self, whole: Judge, executor: Executor, checked: Checked) -> None:
+        self.whole, self.executor, self.checked = whole, executor, checked
+        self.rejected = {assumption for refusal in checked.rejected for assumption in refusal.assumptions}
+        self.diagnostics: list[Diagnostic] = []
+        self.estimates: dict[Question, tuple[Route, Estimate]] = {}
+
+    @cached_property
+    def judge(self) -> Judge:
+        setting = self.whole.stated
+        drawn = tuple(seen for seen in setting.observations if seen.name in self.executor.drawn)
+        if not self.rejected and len(drawn) == len(setting.observations):
+            return self.whole
+        return Judge(evolve(setting.without(self.rejected), observations=drawn))
+
+    def refusal_of(self, assumptions: Sequence[Assumption]) -> Refuted | None:
+        return next(
+            (found for found in self.checked.rejected if not set(found.assumptions).isdisjoint(assumptions)),
+            None,
+        )
+
+    def answer(self, question: Question) -> Answer:
+        blank = self.whole.blank_answer
+        if refuted := self.whole.refuted or self.checked.contradiction:
+            return blank(question, refuted)
+        using = question.claim.using
+        try:
+            choice = using and self.executor.registry.named(using)
+            if isinstance(question.subject, Factor):
+                from shiftspec.estimate.carrying import factor_answer
+
+                return factor_answer(self, question, question.subject)
+            answer = self.quantity_answer(question, question.subject, choice)
+        except SpecError as error:
+            self.diagnostics += error.diagnostics
+            return blank(question, Undecided(error.diagnostics[0].message))
+        except Refusal as refusal:
+            assert using is not None
+            message = f"`{using.name}` does not fit this claim: {refusal}"
+            self.diagnostics.append(
+                Diagnostic(
+                    "unsuitable-estimator",
+                    message,
+                    using.span,
+                    "leave out `using`, and the planner will choose",
+                )
+            )
+            return blank(question, Undecided(message))
+        except PluginFault as error:
+            self.diagnostics.append(
+                Diagnostic(
+                    "broken-plugin",
+                    str(error),
+                    using.span if using else question.claim.span,
+                    severity="warning",
+                )
+            )
+            return blank(question, Undecided(str(error)))
+        ends = answer.interval or answer.bounds
+        if question.requirement and ends and answer.outcome is None:
+            answer = evolve(answer, outcome=outcome_of(question.requirement, *ends))
+        return evolve(answer, source=answer.source or self.figure(question.in_source, question.conditions))
+
+    def figure(self, quantity: Expr | None, conditions: Sequence[Expr]) -> Figure | None:
+        for route in self.judge.planner.routes(quantity)[:1] if quantity is not None else ():
+            with suppress(Undefined, Uncovered, Unreachable):
+                if (found := estimate(self.executor, route, conditions)).is_point:
+                    return Figure(found.bounds[0], found.interval)
+        return None
+
+    def attempt(self, question: Question, route: Route, choice: Choice | None) -> Estimate:
+        found = estimate(self.executor, route, question.conditions, choice)
+        found.point(0).value  # noqa: B018 (raises if the quantity is undefined)
+        return found if choice else with_unlabelled_rows(self.executor, route, found)
+
+    def quantity_answer(self, question: Question, quantity: Expr, choice: Choice | None) -> Answer:
+        judge, planner = self.judge, self.judge.planner
+        if settled := judge.settled_by_facts(quantity):
+            return judge.with_numbers(question, quantity, settled)
+        routes = [
+            *planner.routes(quantity),
+            *(route for route in planner.routes(quantity, loose=True) if route.weaknesses),
+        ]
+        if self.judge is not self.whole and not any(not route.weaknesses for route in routes):
+            if lacking := self.needs_what_is_gone(question, quantity, bool(routes)):
+                return lacking
+        found: list[tuple[Route, Estimate]] = []
+        obstacle: Exception | None = None
+        for route in [
+            *routes[:MOST_ROUTES],
+            *(planner.routes(quantity, loose=True, whole=True)[:MOST_ROUTES] if choice else ()),
+        ]:
+            if (
+                route.weaknesses
+                and any(e.is_point for _, e in found)
+                or any(route.uses == other.uses for other, _ in found)
+            ):
+                continue
+            try:
+                found.append((route, self.attempt(question, route, choice)))
+            except Unreachable as error:
+                return judge.blank_answer(
+                    question, Refuted(str(error), tuple(a.span for a in route.uses), route.uses)
+                )
+            except (Undefined, Uncovered, Refusal) as error:
+                obstacle = error if obstacle is None or isinstance(obstacle, Refusal) else obstacle
+        if not found:
+            if isinstance(obstacle, Refusal) and choice and choice.name != "linear_program":
+                raise obstacle
+            if isinstance(obstacle, Undefined) and not (
+                isinstance(obstacle, NoRows) and self.only_the_lender_lacks(question, routes[0])
+            ):
+                return judge.blank_answer(
+                    question, Undecided(f"it has no value in these samples: {obstacle}")
+                )
+            return without_a_route(
+                self, question, quantity, choice, "" if isinstance(obstacle, Refusal) else str(obstacle or "")
+            )
+        return self.best_of(question, found)
+
+    def only_the_lender_lacks(self, question: Question, route: Route) -> bool:
+        """No rows to borrow from is a gap. No rows to speak about leaves nothing to say."""
+        own = [
+            self.executor.drawn[seen.name] for seen in self.judge.stated.observations if seen.role == "target"
+        ]
+        absent = any(not s.rows.mask(c for c in question.conditions if s.rows.has(c)).any() for s in own)
+        return not absent and any(
+            len(plan.steps) == 1 and getattr(plan.steps[0], "role", plan.role) != plan.role
+            for plan in route.distinct_plans
+        )
+
+    def needs_what_is_gone(self, question: Question, quantity: Expr, has_bounds: bool) -> Answer | None:
+        """The claim rests on a rejected assumption, or on a sample that is still to be collected."""
+        planner = self.whole.planner
+        settled = self.whole.settled_by_facts(quantity)
+        strict = planner.routes(quantity)
+        needs = (
+            [settled.reasoning.uses]
+            if isinstance(settled, Identified)
+            else [route.uses for route in strict or planner.routes(quantity, loose=True)]
+        )
+        if strict and (clean := next((route for route in strict if not self.refusal_of(route.uses)), None)):
+            waiting = [
+                name
+                for plan in clean.distinct_plans
+                for name in plan.samples
+                if name not in self.executor.samples
+            ]
+            if not has_bounds:
+                return evolve(
+                    self.whole.answer(question),
+                    notes=(f"There is no number yet: {listing(dict.fromkeys(waiting))} has no data.",),
+                )
+        if not needs and self.rejected:
+            from shiftspec.identify.solving import assumptions_bearing
+
+            needs = [tuple(assumptions_bearing(self.whole.setting, quantity))]
+        refusals = [self.refusal_of(uses) for uses in needs]
+        if refusals and refusals[0] and (strict or not has_bounds):
+            return evolve(
+                self.whole.blank_answer(question, refusals[0]),
+                source=self.figure(question.in_source, question.conditions),
+            )
+        return None
+
+    def best_of(self, question: Question, found: Sequence[tuple[Route, Estimate]]) -> Answer:
+        """The first route that gives one value; failing that, the narrowest."""
+        route, best = min(
+            found,
+            key=lambda pair: (
+                0
+                if pair[1].is_point
+                else 1 + pair[1].interval[1] - pair[1].interval[0] + len(pair[0].uses) / 1e6
+            ),
+        )
+        for other, rival in found:
+            if (
+                rival is not best
+                and route.uses
+                and any(a.limit(0, SURE) > b.limit(1, SURE) for a, b in ((best, rival), (rival, best)))
+            ):
+                uses = tuple(dict.fromkeys([*route.uses, *other.uses]))
+                why = f"the data rejects {listing(f'`{a.name}`' for a in uses)} together: two routes give answers that cannot both be right"
+                return self.judge.blank_answer(question, Refuted(why, tuple(a.span for a in uses), uses))
+        self.estimates[question] = route, best
+        why = reasoning(route, self.judge.setting)
+        others = tuple(
+            Alternative(tuple(a.name for a in r.uses), e.bounds[0], e.interval)
+            for r, e in found
+            if e is not best and e.is_point
+        )
+        answer = (
+            self.judge.blank_answer(question, Identified(why, float(best.bounds[0]), others))
+            if best.is_point
+            else as_bounds(self, question, best, why, route.weaknesses)
+        )
+        exact = best.is_point and best.interval[0] == best.interval[1] and best.effective_n is None
+        return evolve(
+            answer,
+            interval=None if exact else best.interval,
+            outcome=outcome_of(question.requirement, *best.interval) if question.requirement else None,
+            gap=best.gap,
+            effective_n=best.effective_n,
+            estimator=best.main.choice.name,
+            estimator_reason=best.main.choice.reason,
+            notes=(*answer.notes, *best.notes, *self.judge.notes_on_laws(route.uses)),
+        )

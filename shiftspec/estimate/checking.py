@@ -1,0 +1,218 @@
+"""Testing the spec against the rows: its facts, its supports, and what its assumptions imply."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from attrs import evolve, frozen
+
+from shiftspec.estimate.contrasts import Contrast, events_of
+from shiftspec.estimate.evaluation import estimate
+from shiftspec.estimate.execution import Executor
+from shiftspec.estimate.hull import Hull
+from shiftspec.findings import AssumptionStatus, Refuted
+from shiftspec.identify.implications import Implication, implications, status_before_testing
+from shiftspec.identify.planner import Planner
+from shiftspec.identify.slackening import kinds_for, least, with_slack
+from shiftspec.language.diagnostics import Span, listing
+from shiftspec.language.expr import base_variables
+from shiftspec.language.printing import show, show_all
+from shiftspec.language.spec import Assumption, Domain, Fact, Invariance, KnownLaw, Slack
+from shiftspec.law.borrowing import Uncovered
+from shiftspec.law.rows import is_blank
+from shiftspec.law.sample import Sample
+from shiftspec.metrics.curves import Undefined
+from shiftspec.metrics.definitions import expanded
+
+FALSE_REJECTIONS = 0.01  # for a whole spec
+Rejects = Callable[[float, Slack | None], bool]
+
+
+@frozen(eq=False)
+class Check:
+    rejects: Rejects
+    failure: str
+    uses: tuple[Assumption, ...] = ()
+    slack: Slack | None = None
+    span: Span | None = None  # of a line about a domain; if that is wrong, no world fits
+
+
+@frozen(eq=False)
+class Checked:
+    statuses: tuple[AssumptionStatus, ...]
+    rejected: Sequence[Refuted]
+    contradiction: Refuted | None
+
+
+def _samples(executor: Executor, implication: Implication) -> list[Sample]:
+    samples = [executor.sample_for(step) for step in implication.steps]
+    if implication.where is not None:
+        samples = [
+            sample.subset(sample.rows.mask([implication.where]))
+            for sample in samples
+            if sample.rows.has(implication.where)
+        ]
+    return (
+        samples
+        if len(samples) == len(implication.steps)
+        and all(map(len, samples))
+        and not all(s.exact for s in samples)
+        else []
+    )
+
+
+def _of_implication(executor: Executor, implication: Implication) -> Iterator[Check]:
+    samples, factor = _samples(executor, implication), implication.factor
+    given = f" given {show_all(factor.given)}" if factor.given else ""
+    made = partial(Check, uses=implication.uses, slack=implication.slack)
+    if samples and implication.kind == "same":
+        singly = implication.slack is not None and implication.slack.kind == "odds"
+        yield made(
+            Contrast(samples[0], samples[1], factor, implication.hints, singly).rejects,
+            f"the law of {show_all(factor.of)}{given} differs between {samples[0].name} and {samples[1].name}",
+        )
+    elif samples and implication.kind == "mixture":
+        if (hull := Hull(samples[0], samples[1], factor, implication.other)).tables:
+            yield made(
+                hull.rejects,
+                f"no mix of {show_all(implication.other)} turns {samples[0].name}'s law of {show_all(factor.of)}{given} into {samples[1].name}'s",
+            )
+    elif samples and not samples[0].exact:
+        splits = [
+            mask
+            for (mask,) in events_of(implication.other, samples, 4, False)
+            if mask.any() and not mask.all()
+        ]
+        contrasts = [Contrast(samples[0].subset(~mask), samples[0].subset(mask), factor) for mask in splits]
+        if contrasts:
+            yield made(
+                lambda risk, _: any(contrast.rejects(risk / len(contrasts), None) for contrast in contrasts),
+                f"in {samples[0].name}, {show_all(factor.of)} depends on {show_all(implication.other)}{given}",
+            )
+
+
+def _of_fact(executor: Executor, bare: Planner, domain: Domain, fact: Fact) -> Iterator[Check]:
+    setting = executor.setting
+    for route in bare.routes(expanded(fact.quantity, setting.spec.models), loose=True)[:1]:
+        with suppress(Undefined, Uncovered):
+            seen = estimate(executor, route, ())
+
+            def rejects(risk: float, _: Slack | None) -> bool:
+                from shiftspec.identify.counted import plausible
+
+                counted = fact.count or (domain.size and fact.low == fact.high)
+                low, high = plausible(setting, domain, fact, risk / 2) if counted else (fact.low, fact.high)
+                return bool(seen.limit(0, 1 - risk / 4) > high or seen.limit(1, 1 - risk / 4) < low)
+
+            shown = (
+                f"{seen.bounds[0]:.4g}" if seen.is_point else f"{seen.bounds[0]:.4g} to {seen.bounds[1]:.4g}"
+            )
+            yield Check(
+                rejects,
+                f"the rows of {domain.name} give {shown} for {fact.subject or show(fact.quantity)}",
+                span=fact.span,
+            )
+
+
+def _departs(sample: Sample, law: KnownLaw, risk: float, _: Slack | None) -> bool:
+    """Kolmogorov's distance, against the bound of Dvoretzky, Kiefer and Wolfowitz."""
+    from shiftspec.worlds.laws import distribution
+
+    values = sample.rows[law.variable]
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    reached, weight = np.cumsum(sample.weight[order]), sample.weight[order]
+    expected = distribution(law).cdf(values[order]) * reached[-1]
+    distance = np.maximum(expected - reached, reached - weight - expected).max() / reached[-1]
+    return bool(
+        2 * np.exp(-2 * sample.effective_size(np.ones(len(sample)), by_cluster=True) * distance**2) < risk
+        and distance
+        > np.bincount(np.unique(values[order], return_inverse=True)[1], weight).max() / reached[-1]
+    )
+
+
+def _of_domains(executor: Executor) -> Iterator[Check]:
+    setting = executor.setting
+    if not setting.states_numbers:
+        return
+    blank = [evolve(domain, facts=(), laws=(), supports=()) for domain in setting.domains]
+    drawn = tuple(seen for seen in setting.observations if seen.name in executor.drawn)
+    bare = Planner(
+        evolve(
+            setting,
+            spec=evolve(setting.spec, source=setting.spec.source and blank[0]),
+            target=blank[-1],
+            assumptions=(),
+            observations=drawn,
+        )
+    )
+    for domain in setting.domains:
+        for fact in domain.facts:
+            yield from _of_fact(executor, bare, domain, fact)
+        for seen in (seen for seen in drawn if seen.role == domain.role):
+            sample = executor.drawn[seen.name]
+            for line in (line for line in domain.supports if sample.rows.has(line.condition)):
+                known = ~np.logical_or.reduce(
+                    [is_blank(v, sample.rows[v]) for v in base_variables([line.condition])]
+                )
+                if outside := round(sample.count[known & ~sample.rows.mask([line.condition])].sum()):
+                    yield Check(
+                        lambda *_: True,
+                        f"{outside:,} rows of {sample.name} lie outside this support",
+                        span=line.span,
+                    )
+            for law in (law for law in domain.laws if sample.rows.has(law.variable) and not seen.selected_on):
+                yield Check(
+                    partial(_departs, sample, law),
+                    f"the rows of {sample.name} do not follow this law",
+                    span=law.span,
+                )
+
+
+def _refusal(failed: Sequence[Check], every: Sequence[Check], risk: float) -> Refuted:
+    uses = failed[0].uses
+    lines = []
+    for assumption in uses:
+        mine = [check for check in every if check.uses == uses]
+        if isinstance(assumption.body, Invariance) and sum(isinstance(a.body, Invariance) for a in uses) == 1:
+            for kind in kinds_for(assumption.body):
+                size = least(
+                    lambda size, kind=kind: not any(check.rejects(risk, Slack(kind, size)) for check in mine),
+                    kind,
+                    digits=2,
+                )  # type: ignore[misc]
+                if size is not None:
+                    lines.append(with_slack(assumption, Slack(kind, size)))
+                    break
+    why = f"the data rejects {listing(f'`{a.name}`' for a in uses)}: {failed[0].failure}"
+    return Refuted(why, tuple(assumption.span for assumption in uses), uses, tuple(lines))
+
+
+def check_against_rows(executor: Executor, planner: Planner, part_of_risk: float) -> Checked:
+    implied = implications(planner)
+    runnable = [i for i in implied if all(step.origin in executor.samples for step in i.steps)]
+    checks = [
+        *(check for implication in runnable for check in _of_implication(executor, implication)),
+        *_of_domains(executor),
+    ]
+    risk = FALSE_REJECTIONS * part_of_risk / max(1, len(checks))
+    failed: dict[tuple[Assumption, ...], list[Check]] = {}
+    for check in sorted(checks, key=lambda check: len(check.uses)):
+        explained = any(uses and set(uses) <= set(check.uses) for uses in failed)
+        if not explained and check.rejects(risk, check.slack):
+            failed.setdefault(check.uses, []).append(check)
+    wrong = failed.pop((), [])
+    rejected = [_refusal(found, checks, risk) for found in failed.values()]
+    statuses = []
+    for assumption in planner.setting.assumptions:
+        status = status_before_testing(planner, assumption, implied)
+        if refusal := next((found for found in rejected if assumption in found.assumptions), None):
+            status = evolve(status, status="refuted", detail=refusal.why.partition("`: ")[2])
+        elif any(assumption in check.uses for check in checks):
+            status = evolve(status, status="not_rejected")
+        statuses.append(status)
+    return Checked(
+        tuple(statuses),
+        rejected,
+        Refuted(wrong[0].failure, (wrong[0].span,), ()) if wrong and wrong[0].span else None,
+    )

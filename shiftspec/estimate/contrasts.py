@@ -1,0 +1,209 @@
+"""Does a factor differ between two samples, by more than a slack?
+
+For an event and a region of what is given, the statistic is the second sample's excess over the first's fitted
+chance, less the first's own residuals, each weighted by the chance of being in the other sample. With finite
+conditions and no slack it is Mantel and Haenszel's; otherwise it is a generalised covariance (Shah and Peters, 2020).
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from attrs import frozen
+
+from shiftspec.language.expr import Expr
+from shiftspec.language.spec import Factor, Slack
+from shiftspec.law import quantiles
+from shiftspec.law.rows import Array, expit, share, shared_groups, weighted_quantiles
+from shiftspec.law.sample import Influence, Sample
+from shiftspec.law.slack import band
+from shiftspec.learn.fitting import classify, discriminate, training_rows
+
+Pair = tuple[Array, Array]
+MOST_EVENTS, MOST_FITTED_EVENTS, MOST_REGIONS = 120, 10, 40
+
+
+def splits(expr: Expr, samples: Sequence[Sample], levels: Sequence[float]) -> Iterator[tuple[Array, ...]]:
+    """Events about one variable, as masks over each sample's rows."""
+    columns = [sample.rows[expr] for sample in samples]
+    if expr.type.vector:
+        top = [column.argmax(axis=1) for column in columns]
+        yield from (
+            tuple(t == k for t in top) for k in range(min(columns[0].shape[1], 12)) if expr.type.levels
+        )
+        yield from (
+            tuple(c[:, k] > np.nanmedian(columns[0][:2000, k]) for c in columns)
+            for k in range(min(columns[0].shape[1], 12))
+        )
+    elif expr.type.finite:
+        counts = sum(
+            np.bincount(column.astype(np.intp) + 1, minlength=len(expr.type.levels) + 1) for column in columns
+        )
+        common = [
+            code - 1
+            for code in np.argsort(-np.asarray(counts), kind="stable")[: min(np.count_nonzero(counts), 30)]
+        ]
+        yield from (tuple(column == code for column in columns) for code in common[len(common) == 2 :])
+    else:
+        step = max(1, len(columns[0]) // 20_000)
+        for cut in weighted_quantiles(columns[0][::step], samples[0].weight[::step], levels):
+            yield tuple(column > cut for column in columns)
+
+
+def events_of(
+    exprs: Sequence[Expr], samples: Sequence[Sample], most: int, singly: bool
+) -> list[tuple[Array, ...]]:
+    """With `singly`, only whole values of finite variables count, as for slack in the odds."""
+    if singly and len(exprs) > 1:
+        mine, theirs, count = shared_groups(samples[0].rows, samples[1].rows, exprs)
+        return [(mine == k, theirs == k) for k in range(min(count, most))]
+    halves = [list(splits(expr, samples, [0.5])) for expr in exprs[:most]]
+    found = [event for events in halves for event in events]
+    found += [
+        event
+        for expr in exprs[:most]
+        if expr.type.kind == "real" and not expr.type.vector
+        for event in splits(expr, samples, [0.15, 0.85])
+    ]
+    found += [
+        tuple(a == b for a, b in zip(x[0], y[0], strict=True))
+        for x, y in combinations([h for h in halves if h][:8], 2)
+    ]
+    return found[:most]
+
+
+def thinned(sample: Sample) -> Sample:
+    mask = np.zeros(len(sample), bool)
+    mask[training_rows(sample, 0)] = True
+    return sample.subset(mask)
+
+
+@frozen(eq=False, slots=False)
+class Contrast:
+    first: Sample
+    second: Sample
+    factor: Factor
+    hints: Sequence[Expr] = ()
+    singly: bool = False
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return all(expr.type.finite for expr in self.factor.given)
+
+    @cached_property
+    def samples(self) -> tuple[Sample, Sample]:
+        return (self.first, self.second) if self.is_finite else (thinned(self.first), thinned(self.second))
+
+    @cached_property
+    def cells(self) -> tuple[Array, Array, int]:
+        return shared_groups(self.first.rows, self.second.rows, self.factor.given)
+
+    @cached_property
+    def weights(self) -> Pair:
+        """Each sample is weighted towards where the two overlap."""
+        first, second = self.samples
+        if self.is_finite:
+            masses = [
+                np.bincount(codes, s.weight, self.cells[2])
+                for codes, s in zip(self.cells, self.samples, strict=False)
+            ]
+            chance = share(masses[1], masses[0] + masses[1])
+            return chance[self.cells[0]], 1 - chance[self.cells[1]]
+        predictor = discriminate(first, second, self.factor.given, self.hints, 0).predictor
+        fitted = np.split(predictor.training.weight, [len(predictor.training.chosen[0])])
+        offset = math.log(second.weight.sum() / first.weight.sum() * fitted[0].sum() / fitted[1].sum())
+        return expit(predictor.own_margins(0)[:, 0].astype(float) + offset), expit(
+            -predictor.own_margins(1)[:, 0].astype(float) - offset
+        )
+
+    @cached_property
+    def fitted(self) -> list[tuple[tuple[Array, ...], Pair, Pair]]:
+        """For each event: where it happens, its chance as the first sample has it, and a pooled chance for variances."""
+        found = []
+        for event in events_of(
+            self.factor.of, self.samples, MOST_EVENTS if self.is_finite else MOST_FITTED_EVENTS, self.singly
+        ):
+            if self.is_finite:
+                hits, masses = (
+                    [
+                        np.bincount(c, s.weight * v, self.cells[2])
+                        for c, s, v in zip(self.cells, self.samples, values, strict=False)
+                    ]
+                    for values in (event, (1, 1))
+                )
+                own, pooled = (
+                    share(hits[0], masses[0]),
+                    (hits[0] + hits[1] + 0.5) / (masses[0] + masses[1] + 1),
+                )
+                found.append(
+                    (
+                        event,
+                        (own[self.cells[0]], own[self.cells[1]]),
+                        (pooled[self.cells[0]], pooled[self.cells[1]]),
+                    )
+                )
+            else:
+                model = classify(self.samples[0], event[0].astype(int), 2, self.factor.given, self.hints, 0)
+                chances = model.own()[:, 1].astype(float), model(self.samples[1].rows)[:, 1].astype(float)
+                found.append((event, chances, chances))
+        return found
+
+    @cached_property
+    def regions(self) -> list[tuple[Array, ...]]:
+        found = [tuple(np.ones(len(sample), bool) for sample in self.samples)]
+        for expr in (*self.hints, *self.factor.given):
+            for event in splits(expr, self.samples, [1 / 3, 2 / 3]):
+                found += [event, tuple(~mask for mask in event)][: 1 if len(expr.type.levels) > 2 else 2]
+        if self.is_finite and len(self.factor.given) > 1 and self.cells[2] <= MOST_REGIONS:
+            found += [(self.cells[0] == k, self.cells[1] == k) for k in range(self.cells[2])]
+        return found[: 2 * MOST_REGIONS]
+
+    def evidence(self, slack: Slack | None) -> Iterator[float]:
+        """One standard score for each event, direction and region."""
+        (first, second), (near, far) = self.samples, self.weights
+        for event, chances, pooled in self.fitted:
+            for sign in (1, -1):
+                (_, slope), (limit, _) = ((band(c, slack, sign > 0) if slack else (c, 1.0)) for c in chances)
+                middle = (pooled[1] + limit) / 2 if slack else pooled[1]
+                terms = -sign * near * slope * (event[0] - chances[0]), sign * far * (event[1] - limit)
+                expected = (near * slope) ** 2 * pooled[0] * (1 - pooled[0]), far**2 * middle * (1 - middle)
+                for region in self.regions:
+                    excess = sum(
+                        float(s.weight @ (t * r)) for s, t, r in zip(self.samples, terms, region, strict=True)
+                    )
+                    variance = sum(
+                        0 if s.exact else float(s.squares @ (e * r))
+                        for s, e, r in zip(self.samples, expected, region, strict=True)
+                    )
+                    yield (
+                        0.0
+                        if excess <= 0 or excess**2 < 4 * variance
+                        else self.score(excess, variance, terms, region)
+                    )
+
+    def score(self, excess: float, variance: float, terms: Pair, region: Sequence[Array]) -> float:
+        """Bennett's bound in place of the normal tail, so that a few rare events cannot reject."""
+        influence, step = Influence(), 0.0
+        for sample, term, inside in zip(self.samples, terms, region, strict=True):
+            centred = (term - (sample.weight @ (term * inside)) / (sample.weight[inside].sum() or 1)) * inside
+            influence.add(sample, centred)
+            step = max(
+                step, 0 if sample.exact else float((term * inside * share(sample.weight, sample.count)).max())
+            )
+        seen, freedom = influence.variance()
+        variance = max(variance, seen)
+        if not variance:
+            return math.inf if excess > 1e-9 * self.second.weight.sum() else 0.0
+        jump = step * excess / variance
+        score = (
+            math.sqrt(2 * variance * ((1 + jump) * math.log1p(jump) - jump)) / step
+            if jump > 1e-4
+            else excess / math.sqrt(variance)
+        )
+        return score if freedom == math.inf else math.sqrt(freedom * math.log1p(score**2 / freedom))
+
+    def rejects(self, risk: float, slack: Slack | None) -> bool:
+        scores = list(self.evidence(slack))
+        return bool(scores) and max(scores) > quantiles.normal(1 - risk / len(scores))

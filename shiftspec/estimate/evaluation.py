@@ -1,0 +1,230 @@
+"""A route to an estimate: a value or bounds, with an interval."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+from attrs import evolve, frozen
+
+from shiftspec.estimate.execution import Executor, Fit
+from shiftspec.estimate.extremes import Point, extreme, is_a_ratio, is_kinked, runs_away
+from shiftspec.estimate.intervals import Spread, level_for, rows_meeting, spread_of
+from shiftspec.estimate.registry import Choice, declines
+from shiftspec.findings import Ends
+from shiftspec.identify.planner import Route
+from shiftspec.language.arithmetic import limits
+from shiftspec.language.expr import Curve, Expr, Term, terms
+from shiftspec.law.rows import Array
+from shiftspec.law.sample import Only, Worlds
+
+STRAY_ERROR = 0.4  # how wrong an extrapolation is taken to be, in standard deviations of the outcome's part
+MOSTLY_FRINGE = 0.4
+
+
+def share_of(fit: Fit, mask: Array, conditions: Sequence[Expr]) -> tuple[float, float]:
+    """The part of a claim's rows that a mask covers, and the part of all rows that are the claim's."""
+    assert fit.rows is not None
+    if not mask.any():
+        return 0.0, 1.0
+    inside = fit.rows.rows.mask(condition for condition in conditions if fit.rows.rows.has(condition))
+    whole = fit.among or fit.rows
+    mass = float(whole.weight[whole.rows.mask(c for c in conditions if whole.rows.has(c))].sum())
+    return float(fit.rows.weight[inside & mask].sum()) / (mass or 1), mass / float(whole.weight.sum())
+
+
+@frozen(eq=False, slots=False)
+class Estimate:
+    quantity: Expr
+    fits: Mapping[Term, Fit]
+    conditions: Sequence[Expr]
+    confidence: float
+    replicates: "Sequence[Estimate]" = ()
+    overrides: Mapping[Fit, Worlds] | None = None
+
+    @cached_property
+    def worlds(self) -> dict[Term, Worlds]:
+        return {term: (self.overrides or {}).get(fit, fit.worlds) for term, fit in self.fits.items()}
+
+    @property
+    def distinct_fits(self) -> list[Fit]:
+        return list(dict.fromkeys(self.fits.values()))
+
+    @property
+    def main(self) -> Fit:
+        return self.fits[
+            max(self.fits, key=lambda term: (term.role, self.fits[term].choice.name != "direct"))
+        ]
+
+    @cached_property
+    def points(self) -> dict[int, Point]:
+        return {}
+
+    def point(self, side: int) -> Point:
+        fixed = all(isinstance(worlds, Only) for worlds in self.worlds.values())
+        side = 0 if fixed else side
+        if side not in self.points:
+            centre = Point(self.quantity, {term: worlds.centre for term, worlds in self.worlds.items()})
+            self.points[side] = centre if fixed else extreme(self.quantity, self.worlds, 2 * side - 1)
+        return self.points[side]
+
+    def end(self, side: int) -> float:
+        low, high = map(float, limits(self.quantity))
+        return (
+            (low, high)[side]
+            if runs_away(self.point(side), self.worlds)
+            else min(max(self.point(side).value, low), high)
+        )
+
+    @cached_property
+    def bounds(self) -> Ends:
+        return self.end(0), self.end(1)
+
+    @property
+    def is_point(self) -> bool:
+        return self.point(1).value - self.point(0).value <= 1e-12 and self.bounds[1] - self.bounds[0] <= 1e-12
+
+    @property
+    def sharp(self) -> bool | None:
+        """None: the search for a curve's extremes is thorough, but it is not a proof."""
+        if is_kinked(self.quantity) or not all(fit.is_sharp for fit in self.distinct_fits):
+            return False
+        return (
+            True
+            if is_a_ratio(self.quantity)
+            or all(not isinstance(t, Curve) or t.name == "auroc" for t in terms(self.quantity))
+            else None
+        )
+
+    @cached_property
+    def gap(self) -> float | None:
+        shares = [share_of(fit, fit.gap.mask, self.conditions)[0] for fit in self.distinct_fits if fit.gap]
+        return max(shares, default=None)
+
+    def stray_variance(self, point: Point) -> float:
+        total = 0.0
+        for fit in self.distinct_fits:
+            strays, subgroup = share_of(fit, fit.gap.strays, self.conditions) if fit.gap else (0, 0)
+            laws = {point.laws[term] for term in self.fits if self.fits[term] is fit}
+            for law, gradient in point.gradients().items() if strays else ():
+                if law in laws:
+                    total += (
+                        (STRAY_ERROR * strays) ** 2
+                        * subgroup
+                        * max(float(law.rows.weight @ gradient**2 * law.rows.weight.sum()), 0)
+                    )
+        return total
+
+    @cached_property
+    def spreads(self) -> dict[Point, Spread]:
+        return {}
+
+    def spread(self, side: int) -> Spread:
+        point = self.point(side)
+        if point not in self.spreads:
+            found = spread_of(point, self.stray_variance(point))
+            if self.replicates:
+                values = np.array([replicate.point(side).value for replicate in self.replicates])
+                found = evolve(
+                    found,
+                    variance=float(values.var() * (len(values) - 1)) + self.stray_variance(point),
+                    freedom=len(values) - 1,
+                )
+                found = (
+                    evolve(found, steps=(found.steps[0] / 2, found.steps[1] / 2))
+                    if found.variance > 1e-24
+                    else found
+                )
+            self.spreads[point] = found
+        return self.spreads[point]
+
+    def limit(self, side: int, level: float) -> float:
+        return (
+            self.end(side)
+            if runs_away(self.point(side), self.worlds)
+            else self.spread(side).limit(side, level)
+        )
+
+    @cached_property
+    def interval(self) -> Ends:
+        errors = [
+            math.sqrt(self.spread(side).variance)
+            for side in (0, 1)
+            if not runs_away(self.point(side), self.worlds)
+        ]
+        level = level_for(self.confidence, self.bounds[1] - self.bounds[0], max(errors, default=0))
+        return self.limit(0, level), self.limit(1, level)
+
+    @property
+    def effective_n(self) -> float | None:
+        term = next(term for term, fit in self.fits.items() if fit is self.main)
+        rows = rows_meeting(self.point(0).laws[term], tuple(self.conditions), by_cluster=True)
+        return rows if rows < math.inf else None
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for law in self.point(0).laws.values() for note in law.notes))
+
+    def covered(self) -> "Estimate | None":
+        """The same quantity among the rows outside the gap."""
+        if any(fit.covered is None for fit in self.distinct_fits):
+            return None
+        laws: dict[Fit, Worlds] = {
+            fit: Only(fit.covered)
+            for fit in self.distinct_fits
+            if fit.gap and fit.gap.mask.any() and fit.covered
+        }
+        return evolve(
+            self,
+            overrides=laws,
+            replicates=[found for replicate in self.replicates if (found := replicate.covered())],
+        )
+
+
+class Refusal(Exception):
+    """The estimator that a claim asks for does not fit its plan."""
+
+
+def estimate(
+    executor: Executor, route: Route, conditions: Sequence[Expr], choice: Choice | None = None
+) -> Estimate:
+    """A named estimator takes the plans that need one; what one sample shows directly needs none."""
+    plans = route.distinct_plans
+    reasons = {
+        plan: declines(choice.name, choice.estimator, executor.prepared(plan)[0]) if choice else ""
+        for plan in plans
+    }
+    if choice and all(reason is not None for reason in reasons.values()):
+        raise Refusal(reasons[max(plans, key=lambda plan: plan.role)])
+
+    def on(executor: Executor, fringes: Mapping[object, bool]) -> dict[object, Fit]:
+        return {
+            plan: executor.fit(plan, choice if reasons[plan] is None else None, fringes.get(plan, False))
+            for plan in plans
+        }
+
+    fits = on(executor, {})
+    fringes = {
+        plan: bool(conditions)
+        and share_of(fit, fit.gap.fringe, conditions)[0]
+        > max(MOSTLY_FRINGE, 2 * share_of(fit, fit.gap.fringe, ())[0])
+        for plan, fit in fits.items()
+        if fit.gap
+    }
+
+    def made(executor: Executor, replicates: Sequence[Estimate] = ()) -> Estimate:
+        fits = on(executor, fringes)
+        return Estimate(
+            route.quantity,
+            {term: fits[plan] for term, plan in route.plans.items()},
+            conditions,
+            executor.setting.spec.confidence,
+            replicates,
+        )
+
+    return made(
+        executor,
+        []
+        if all(fit.has_gradient for fit in fits.values())
+        else [made(replicate) for replicate in executor.replicates],
+    )

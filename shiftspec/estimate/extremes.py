@@ -1,0 +1,205 @@
+"""The least and the greatest value of a quantity over sets of laws."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+from attrs import frozen
+
+from shiftspec.estimate.completions import Completions
+from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, Term, terms
+from shiftspec.law.rows import Array
+from shiftspec.law.sample import Law, Only, Worlds, blend
+from shiftspec.metrics.curves import Undefined
+from shiftspec.metrics.measure import Measured, arithmetic_parts, conditions_of, measure
+
+KINKS = ("abs", "min", "max")
+SWEEP = (0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97)
+
+
+@frozen(eq=False, slots=False)
+class Point:
+    """A quantity under one law for each of its terms."""
+
+    quantity: Expr
+    laws: Mapping[Term, Law]
+
+    @cached_property
+    def measured(self) -> Measured:
+        return measure(self.quantity, lambda term: self.laws[term].rows)
+
+    @property
+    def value(self) -> float:
+        return float(self.measured.value)
+
+    def gradients(self, of: Expr | None = None) -> dict[Law, Array]:
+        found: dict[Law, Array] = {}
+        for term, gradient in self.measured.term_gradients(of):
+            law = self.laws[term]
+            found[law] = found[law] + gradient if law in found else gradient
+        return found
+
+    def towards(self, other: "Point", part: float) -> "Point":
+        blends = {
+            pair: blend(*pair, part) for pair in {(law, other.laws[term]) for term, law in self.laws.items()}
+        }
+        return Point(self.quantity, {term: blends[law, other.laws[term]] for term, law in self.laws.items()})
+
+
+def is_kinked(quantity: Expr) -> bool:
+    return any(isinstance(part, Op) and part.name in KINKS for part in arithmetic_parts(quantity))
+
+
+def is_a_ratio(quantity: Expr) -> bool:
+    """Whether it rises with one linear function of the weights over another, so that its extremes are at corners."""
+    if isinstance(quantity, Op) and quantity.name == "sqrt":
+        return is_a_ratio(quantity.args[0])
+    parts = arithmetic_parts(quantity)
+    quotient = (
+        isinstance(quantity, Op)
+        and quantity.name == "/"
+        and all(isinstance(arg, Mean) for arg in quantity.args)
+    )
+    linear = all(
+        part.name in ("+", "-", "neg", "total", "average")
+        or (part.name in "*/" and isinstance(part.args[1], Const))
+        for part in parts
+        if isinstance(part, Op)
+    )
+    wanted = terms(quantity)
+    return (
+        (quotient or linear)
+        and all(isinstance(t, Mean) for t in wanted)
+        and len({(t.role, t.given) for t in wanted}) == len({t.role for t in wanted})
+    )
+
+
+@frozen(eq=False)
+class _Climb:
+    quantity: Expr
+    worlds: Mapping[Term, Worlds]
+    sign: int
+
+    def height(self, point: Point) -> float:
+        with suppress(Undefined):
+            return self.sign * point.value
+        return -np.inf
+
+    def corner(self, gains: Mapping[Worlds, Array], fallback: Point) -> Point:
+        best = {worlds: worlds.best(gain) for worlds, gain in gains.items()}
+        return Point(
+            self.quantity, {term: best.get(self.worlds[term], law) for term, law in fallback.laws.items()}
+        )
+
+    def gains(self, point: Point) -> dict[Worlds, Array]:
+        gradients = point.gradients()
+        return {
+            self.worlds[term]: self.sign * gradients[law]
+            for term, law in point.laws.items()
+            if law in gradients and not isinstance(self.worlds[term], Only)
+        }
+
+    def ascend(self, point: Point, corners_suffice: bool) -> Point:
+        """Frank and Wolfe's method. For a ratio it takes whole steps, and is then Dinkelbach's."""
+        for _ in range(25):
+            corner = self.corner(self.gains(point), point)
+            steps = (
+                (1.0,)
+                if self.height(corner) > -np.inf and corners_suffice
+                else (1.0, 0.999, 0.7, 0.4, 0.15, 0.04)
+            )
+            trials = (point.towards(corner, step) for step in steps)
+            best = (
+                max(trials, key=self.height)
+                if not self.height(corner) > self.height(point) + 1e-4
+                else corner
+            )
+            gained = self.height(best) - self.height(point)
+            if gained >= 0:
+                point = best
+            if gained <= (1e-10 if corners_suffice else 1e-6) * max(1, abs(point.value)):
+                break
+        return point
+
+    def starts(self, centre: Point) -> Iterator[Point]:
+        """Corners across the range of each denominator: with that fixed, what is left is close to linear."""
+        gains = self.gains(centre)
+        events = dict.fromkeys(
+            (self.worlds[t], event)
+            for t in centre.laws
+            if self.worlds[t] in gains
+            for event in conditions_of(t)[:1]
+            if event
+        )
+        for worlds, event in list(events)[:4]:
+            inside, gain = worlds.centre.rows.mask(event), gains[worlds]
+            if isinstance(worlds, Completions):
+                stakes = np.maximum.reduceat(np.where(inside, gain, -np.inf), worlds.starts)
+                stakes = (
+                    stakes[np.isfinite(stakes)]
+                    - np.maximum.reduceat(np.where(inside, -np.inf, gain), worlds.starts)[np.isfinite(stakes)]
+                )
+            else:
+                stakes = np.array([-1, 1]) * np.ptp(gain)
+            if len(stakes := stakes[np.isfinite(stakes)]):
+                for price in np.unique([*np.quantile(stakes, SWEEP), stakes.min() - 1, stakes.max() + 1]):
+                    yield self.corner({**gains, worlds: gain - price * inside}, centre)
+
+    def summit(self) -> Point:
+        centre = Point(self.quantity, {term: self.worlds[term].centre for term in terms(self.quantity)})
+        if is_a_ratio(self.quantity):
+            return self.ascend(centre, True)
+        best = sorted(self.starts(centre), key=self.height, reverse=True)[:2]
+        return max(
+            (
+                self.ascend(start, False)
+                for start in (centre, *best)
+                if start is centre or self.height(start) > -np.inf
+            ),
+            key=self.height,
+        )
+
+
+def extreme(quantity: Expr, worlds: Mapping[Term, Worlds], sign: int) -> Point:
+    """Across a kink each branch is pushed on its own, which can only widen the range."""
+    if not isinstance(quantity, Op) or not is_kinked(quantity):
+        return _Climb(quantity, worlds, sign).summit()
+    if quantity.name == "abs":
+        low, high = (extreme(quantity.args[0], worlds, side) for side in (-1, 1))
+        if sign < 0 and low.value < 0 < high.value:
+            for _ in range(1 if is_a_ratio(quantity.args[0]) and not terms(quantity)[0].given else 8):
+                middle = low.towards(high, low.value / (low.value - high.value))
+                low, high = (middle, high) if middle.value < 0 else (low, middle)
+        return Point(quantity, max(low, high, key=lambda point: sign * abs(point.value)).laws)
+    centre = Point(quantity, {term: worlds[term].centre for term in terms(quantity)})
+    slopes = centre.measured.sensitivities()
+    laws: dict[Term, Law] = {}
+    for arg in filter(terms, quantity.args):
+        if not laws.keys().isdisjoint(terms(arg)):
+            raise Undefined(
+                "its bounds cannot be worked out, because one term stands on both sides of `abs`, `min` or `max`"
+            )
+        laws |= extreme(arg, worlds, -sign if slopes[arg] < 0 else sign).laws
+    return Point(quantity, laws)
+
+
+def runs_away(point: Point, worlds: Mapping[Term, Worlds]) -> bool:
+    """Whether this extreme leans on a candidate that stands for infinity."""
+    for term, law in point.laws.items():
+        among = worlds[term]
+        if isinstance(among, Completions) and among.far.any() and isinstance(term, Mean | Curve):
+            gain = (
+                np.abs(point.measured.gradients[term]())
+                if term in point.measured.gradients
+                else np.zeros(len(among.far))
+            )
+            values = np.abs(
+                np.nan_to_num(law.rows.numbers(term.of if isinstance(term, Mean) else term.score))
+            ) * (gain > 0)
+            feels = values[among.far] > 1e4 * (1 + np.median(values[~among.far]))
+            if (feels & (law.rows.weight[among.far] != 0)).any() or (
+                feels.any() and not is_a_ratio(point.quantity)
+            ):
+                return True
+    return False

@@ -1,0 +1,161 @@
+"""Is the second sample's law of a signal a mixture of the first's, over some hidden values?"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from attrs import frozen
+
+from shiftspec.language.expr import Expr
+from shiftspec.language.spec import Factor, Slack
+from shiftspec.law import quantiles
+from shiftspec.law.rows import Array, share, shared_groups, weighted_quantiles
+from shiftspec.law.sample import Sample
+from shiftspec.law.simplex import on_simplex
+from shiftspec.law.slack import within_slack
+
+ROWS_PER_BIN = 12
+MOST_BINS = 12
+MOST_SIGNALS = 20
+
+
+@frozen(eq=False)
+class Table:
+    channel: Array  # hidden values by bins
+    channel_sizes: Array
+    seen: Array
+    seen_size: float
+
+    def misfit(self, slack: Slack | None) -> float:
+        """Pearson's statistic at the best mixture, allowing for the sampling error of both samples."""
+        columns, owners = self.channel, np.arange(len(self.channel))
+        stretch = float(slack.size) if slack and slack.kind != "tv" else 1.0
+        shares = np.full(len(columns), 1 / len(columns))
+        best = np.inf
+        for _ in range(40 if slack else 3):
+            mixed, masses = shares @ columns, np.bincount(owners, shares, len(self.channel))
+            pooled = np.maximum(
+                self.channel,
+                (self.channel * self.channel_sizes[:, None].clip(max=1e9) + mixed)
+                / (self.channel_sizes[:, None].clip(max=1e9) + 1),
+            )
+            noise = (
+                np.maximum(mixed, (mixed + self.seen) / 2) / self.seen_size
+                + stretch
+                * (masses**2 / self.channel_sizes)
+                @ np.maximum(pooled, np.minimum(self.seen, 3 * pooled))
+                + 1e-18
+            )
+            best = min(best, float(((self.seen - mixed) ** 2 / noise).sum()))
+            if slack:
+                gain = np.tile((self.seen - mixed) / noise, (len(self.channel), 1))
+                columns, owners = (
+                    np.vstack([columns[shares > 0], within_slack(self.channel, gain, slack)[0]]),
+                    np.append(owners[shares > 0], np.arange(len(self.channel))),
+                )
+            shares = on_simplex((columns / np.sqrt(noise)).T, self.seen / np.sqrt(noise))
+            if best < 1:
+                break
+        return best
+
+
+def _size(sample: Sample, inside: Array, bins: Array) -> float:
+    """Rows, less what weights and clusters cost."""
+    size = sample.effective_size(inside * 1.0)
+    if sample.cluster is None or not size:
+        return size
+    mass = sample.weight[inside].sum()
+    shares = np.bincount(bins[inside], sample.weight[inside]) / mass
+    seen = [
+        sample.variance(inside * ((bins == k) - p) / mass)[0] / (p * (1 - p))
+        for k, p in enumerate(shares)
+        if 0 < p < 1
+    ]
+    return min(size, 1 / max([*seen, 1e-300]))
+
+
+@frozen(eq=False, slots=False)
+class Hull:
+    first: Sample
+    second: Sample
+    factor: Factor
+    hidden: Sequence[Expr]
+
+    def binned(self, exprs: Sequence[Expr], count: int) -> tuple[Array, Array]:
+        if all(expr.type.finite for expr in exprs):
+            return shared_groups(self.first.rows, self.second.rows, exprs)[:2]
+        mine, theirs = self.first.rows[exprs[0]], self.second.rows[exprs[0]]
+        if exprs[0].type.vector:
+            sure = np.median(mine.max(axis=1))
+            return tuple(2 * v.argmax(axis=1) + (v.max(axis=1) > sure) for v in (mine, theirs))  # type: ignore[return-value]
+        steps = [max(1, len(values) // 20_000) for values in (mine, theirs)]
+        weights = [
+            s.weight[::k] / s.weight[::k].sum() for s, k in zip((self.first, self.second), steps, strict=True)
+        ]
+        edges = weighted_quantiles(
+            np.append(mine[:: steps[0]], theirs[:: steps[1]]),
+            np.concatenate(weights),
+            np.arange(1, count) / count,
+        )
+        return np.searchsorted(edges, mine), np.searchsorted(edges, theirs)
+
+    def tables_for(self, exprs: Sequence[Expr]) -> Iterator[Table]:
+        own, strata, count = shared_groups(self.first.rows, self.second.rows, self.factor.given)
+        hidden, values = self.first.rows.groups(self.hidden)
+        rows = min(s.size for s in (self.first, self.second)) / count
+        mine, theirs = self.binned(
+            exprs, int(np.clip(rows / (2 * ROWS_PER_BIN), 3, max(MOST_BINS, 2 * values)))
+        )
+        width = int(max(mine.max(), theirs.max())) + 1
+        every_value = np.prod([len(expr.type.levels) for expr in self.hidden])
+        for stratum in range(count if values == every_value else 0):
+            parts, inside = (
+                [(own == stratum) & (hidden == value) for value in range(values)],
+                strata == stratum,
+            )
+            if inside.any() and all(part.any() for part in parts):
+                channel = np.array(
+                    [np.bincount(mine[part], self.first.weight[part], width) for part in parts]
+                )
+                seen = np.bincount(theirs[inside], self.second.weight[inside], width)
+                sizes, size = (
+                    np.array([_size(self.first, part, mine) for part in parts]),
+                    _size(self.second, inside, theirs),
+                )
+                channel, seen = share(channel, channel.sum(axis=1, keepdims=True)), seen / seen.sum()
+                # Bins too thin for the statistic's law are pooled.
+                thin = np.maximum(seen * min(size, 1e9), np.minimum(sizes, 1e9) @ channel) < ROWS_PER_BIN / 2
+                channel, seen = (
+                    np.column_stack([channel[:, ~thin], channel[:, thin].sum(axis=1)]),
+                    np.append(seen[~thin], seen[thin].sum()),
+                )
+                if sizes.min() >= 3 and size >= 5:
+                    yield Table(
+                        channel[:, : len(seen) - (not thin.any())],
+                        sizes,
+                        seen[: len(seen) - (not thin.any())],
+                        size,
+                    )
+
+    @cached_property
+    def tables(self) -> list[list[Table]]:
+        finite = [expr for expr in self.factor.of if expr.type.finite]
+        signals = [[expr] for expr in self.factor.of if not expr.type.vector or expr.type.levels][
+            :MOST_SIGNALS
+        ]
+        signals += [finite] * (
+            len(finite) > 1 and np.prod([float(len(expr.type.levels)) for expr in finite]) <= 64
+        )
+        return [tables for exprs in signals if (tables := list(self.tables_for(exprs)))]
+
+    def rejects(self, risk: float, slack: Slack | None) -> bool:
+        if slack and slack.kind == "odds" and len(self.factor.of) > 1:
+            slack = Slack("ratio", slack.size)
+        for tables in self.tables:
+            misfit, freedom = (
+                sum(table.misfit(slack) for table in tables),
+                max(1, sum(len(table.seen) - 1 for table in tables)),
+            )
+            if misfit > freedom and quantiles.chi_square_tail(misfit, freedom) < risk / len(self.tables):
+                return True
+        return False

@@ -1,0 +1,174 @@
+"""From each row's influence to an interval that stays inside the quantity's range.
+
+A limit is a quantile of a beta law on that range (a gamma law if it is open at one end), fitted to the estimate
+after adding one unfavourable row. For a plain proportion that is exactly Clopper and Pearson's interval.
+"""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+from attrs import frozen
+
+from shiftspec.estimate.extremes import Point
+from shiftspec.language.arithmetic import limits
+from shiftspec.language.expr import Curve, Expr, Op, Term
+from shiftspec.law import quantiles
+from shiftspec.law.sample import Influence, Law
+from shiftspec.metrics.curves import Undefined
+from shiftspec.metrics.measure import arithmetic_parts, conditions_of
+
+UNSEEN_ROW = 0.5  # of the worst row possible, when the sample's own spread suggests a milder one
+WIDEST_SCORED = 2.5  # no row is likely to reach the far end of a range wider than this
+
+
+def influence_on(point: Point, part: Expr | None = None) -> Influence:
+    influence = Influence()
+    for law, gradient in point.gradients(part).items():
+        law.pull(gradient, influence)
+    return influence
+
+
+def rows_meeting(law: Law, conditions: tuple[Expr, ...], by_cluster: bool = False) -> float:
+    """The effective number of sampled rows behind a law, among those that meet the conditions."""
+    total = 0.0
+    for evidence in law.evidence:
+        sample = evidence.sample
+        shown = tuple(condition for condition in conditions if sample.rows.has(condition))
+        key = "rows", shown, by_cluster
+        if key not in evidence.sizes:
+            evidence.sizes[key] = sample.effective_size(
+                evidence.importance * sample.rows.mask(shown) if shown else evidence.importance, by_cluster
+            )
+        weight = np.abs(law.rows.weight)
+        total += evidence.sizes[key] * (
+            1
+            if len(shown) == len(conditions)
+            else weight[law.rows.mask(conditions)].sum() / (weight[law.rows.mask(shown)].sum() or 1)
+        )
+    return total if law.evidence else math.inf
+
+
+def _fewest_rows(law: Law, term: Term, by_cluster: bool) -> float:
+    return min(rows_meeting(law, conditions, by_cluster) for conditions in conditions_of(term))
+
+
+@frozen
+class Spread:
+    value: float
+    ends: tuple[float, float]
+    variance: float
+    freedom: float
+    steps: tuple[float, float]  # how far one more row could pull the estimate down, and up
+    drift: tuple[float, float]  # how far noise under an `abs` has pushed it up, and down
+    reach: tuple[float, float]  # the least and greatest value under the estimator's far laws
+
+    def limit(self, side: int, level: float) -> float:
+        """The lower (side 0) or upper (side 1) limit, which is right with probability `level`."""
+        sign, (low, high) = 2 * side - 1, self.ends
+        value = min(max(self.value, low), high)
+        variance = self.variance * (quantiles.student(level, self.freedom) / quantiles.normal(level)) ** 2
+        if not math.isfinite(variance):
+            return self.ends[side]
+        near, far = abs(self.ends[side] - value), abs(self.ends[1 - side] - value)
+        # The step that a row would make if rows were as coarse as this variance allows.
+        own = 0.0 if far == math.inf or not far else variance / (far + variance / near) if near else 0.0
+        step = min(max(own, self.steps[side]), near)
+        found = (
+            _quantile(level if side else 1 - level, value + sign * step, variance + step**2, low, high)
+            + sign * self.drift[side]
+        )
+        found = max(found, self.reach[1], value) if side else min(found, self.reach[0], value)
+        return min(max(found, low), high)
+
+
+def _quantile(level: float, mean: float, variance: float, low: float, high: float) -> float:
+    if variance <= 0 or not low < mean < high:
+        return mean
+    if high - low < math.inf:
+        share, spread = (mean - low) / (high - low), variance / (high - low) ** 2
+        count = share * (1 - share) / spread - 1
+        return (
+            low + (high - low) * quantiles.beta(level, share * count, (1 - share) * count)
+            if count > 0.5
+            else (low, high)[level > 0.5]
+        )
+    if math.isfinite(low):
+        return low + variance / (mean - low) * quantiles.gamma(level, (mean - low) ** 2 / variance)
+    if math.isfinite(high):
+        return -_quantile(1 - level, -mean, variance, -high, math.inf)
+    return mean + quantiles.normal(level) * math.sqrt(variance)
+
+
+def _lifted(size: float, error: float) -> float:
+    """How much noise adds to the absolute value of an estimate, at a cautious guess of its true size."""
+    ratio = max(size / error - 1, 0) if error else math.inf
+    return (
+        error * (math.sqrt(2 / math.pi) * math.exp(-(ratio**2) / 2) - ratio * math.erfc(ratio / math.sqrt(2)))
+        if ratio < 6
+        else 0.0
+    )
+
+
+def spread_of(point: Point, unseen: float = 0.0) -> Spread:
+    influence = influence_on(point)
+    variance, freedom = influence.variance()
+    measured, variance = point.measured, variance + unseen
+    slopes, flat = measured.sensitivities(), variance < 1e-24
+    steps, drift = [0.0, 0.0], [0.0, 0.0]
+    for term, law in point.laws.items():
+        if term in measured.values and slopes[term]:
+            rows, (low, high), value = (
+                _fewest_rows(law, term, flat),
+                map(float, limits(term)),
+                float(measured.values[term]),
+            )
+            if high - low <= WIDEST_SCORED:
+                weight = abs(slopes[term]) * (1 if flat or rows < 1 else UNSEEN_ROW) / (rows + 1)
+                for side, room in enumerate((value - low, high - value)[:: 1 if slopes[term] > 0 else -1]):
+                    steps[side] = max(steps[side], weight * room)
+            elif rows < math.inf:
+                freedom = min(freedom, max(rows - 1, 1) / (1 + isinstance(term, Curve)))
+                variance = (
+                    math.inf
+                    if flat and rows < math.inf and len(point.laws) == 1 and high - low == math.inf
+                    else variance
+                )
+                steps = [max(step, min(high - low, 1) * flat / (rows + 1)) for step in steps]
+    for part in arithmetic_parts(point.quantity):
+        if isinstance(part, Op) and part.name == "abs" and part in measured.values and slopes[part]:
+            error = math.sqrt(influence_on(point, part.args[0]).variance()[0])
+            drift[slopes[part] < 0] += (
+                abs(slopes[part]) * _lifted(float(measured.values[part]), error) if error < math.inf else 0
+            )
+    reach = [math.inf, -math.inf]
+    for law in set(point.laws.values()):
+        for far in law.extremes:
+            with suppress(Undefined):
+                value = Point(
+                    point.quantity, {term: far if own is law else own for term, own in point.laws.items()}
+                ).value
+                reach = [min(reach[0], value), max(reach[1], value)]
+    low, high = map(float, limits(point.quantity))
+    return Spread(
+        point.value,
+        (low, high),
+        variance,
+        freedom,
+        (steps[0], steps[1]),
+        (drift[0], drift[1]),
+        (reach[0], reach[1]),
+    )
+
+
+def level_for(confidence: float, width: float, error: float) -> float:
+    """The true value cannot be near both ends of wide bounds, so each end needs less room (Imbens and Manski, 2004)."""
+    miss = 1 - confidence
+    if not width > 0 or not error < math.inf:
+        return 1 - miss / 2
+    tail = miss / 2
+    for _ in range(20):
+        tail = miss - (
+            math.erfc((quantiles.normal(1 - tail) + width / error) / math.sqrt(2)) / 2 if error else 0
+        )
+    return 1 - tail

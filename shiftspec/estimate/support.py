@@ -1,0 +1,277 @@
+"""Where the target has mass and the source's sample has, in effect, no rows.
+
+A region with no source rows is a gap if its target rows are too many to be chance, and either weigh more than
+sampling error does or begin abruptly. The thin end of a smooth tail is neither: its rows are strays, which
+widen the interval and leave the verdict alone.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from attrs import frozen
+
+from shiftspec.estimate.boxes import Side, best_boxes, depth_in, describe, sides_of
+from shiftspec.language.diagnostics import listing
+from shiftspec.language.expr import Expr, conjunction, equals, level_of, op
+from shiftspec.language.printing import show
+from shiftspec.law.rows import Array, Rows, first_of_each, shared_groups
+from shiftspec.law.sample import Sample
+from shiftspec.learn.fitting import discriminate
+
+RISK = 0.01
+SHELL = 10  # source rows just outside a region, against which its edge is judged
+WEIGHTY = 2.4  # times 1 / sqrt(source rows)
+ABRUPT = 2.5
+ROUNDS = 6
+SEARCHED_ROWS = 8000
+
+
+@frozen(eq=False)
+class Gap:
+    """Masks over the target's rows."""
+
+    mask: Array
+    strays: Array
+    fringe: Array  # beyond the source in any one variable: too few to matter overall, but perhaps all of a subgroup
+    regions: tuple[str, ...]
+
+
+@frozen(eq=False)
+class Finding:
+    mask: Array
+    is_gap: bool
+    describe: Callable[[], str]
+
+
+@frozen(eq=False, slots=False)
+class _Search:
+    target: Sample
+    donor: Sample
+
+    @cached_property
+    def lent(self) -> Array:
+        return self.donor.count if self.donor.weight.min() > 0 else self.donor.count * (self.donor.weight > 0)
+
+    def units(self, sample: Sample, mask: Array | None = None) -> float:
+        """Independent draws: clusters if there are any."""
+        if sample.cluster is None:
+            return sample.size if mask is None else float(sample.count[mask].sum())
+        return float(np.count_nonzero(np.bincount(sample.cluster if mask is None else sample.cluster[mask])))
+
+    @cached_property
+    def sizes(self) -> tuple[float, float]:
+        return (1e12 if self.donor.exact else self.units(self.donor)), (
+            1e4 if self.target.exact else self.units(self.target)
+        )
+
+    def too_many(self, regions: float, likelier: float = 1) -> float:
+        """Target rows that chance would not put in any of so many empty regions, even if each were `likelier` there."""
+        lent, wanted = self.sizes
+        return math.log(regions / RISK) / math.log1p(lent / (wanted * likelier))
+
+    def share(self, mask: Array) -> float:
+        return float(self.target.weight[mask].sum() / self.target.weight.sum())
+
+    def count(self, mask: Array) -> float:
+        return self.share(mask) * 1e4 if self.target.exact else self.units(self.target, mask)
+
+    def empty_cells(self, exprs: Sequence[Expr], taken: Array, regions: int) -> Finding:
+        mine, theirs, count = shared_groups(self.target.rows, self.donor.rows, exprs)
+        lent = np.bincount(theirs, self.lent, count)
+        unseen = (lent == 0)[mine] & ~taken
+        wanted = (
+            np.bincount(mine[unseen], self.target.count[unseen], count)
+            * self.count(unseen)
+            / max(self.target.count[unseen].sum(), 1e-300)
+        )
+        if self.target.cluster is not None:
+            pairs = np.unique(
+                mine[unseen] * (int(self.target.cluster.max()) + 1) + self.target.cluster[unseen]
+            )
+            wanted = np.bincount(pairs // (int(self.target.cluster.max()) + 1), minlength=count).astype(float)
+        likelier = 1 if len(exprs) == 1 else 3
+        large = (wanted >= self.too_many(count * regions, likelier))[mine] & unseen
+        # Many small cells can add up. The source's lone rows say how much unseen mass to expect (Good, 1953).
+        expected = ((lent == 1).sum() + 1) / self.sizes[0]
+        together = (
+            self.count(unseen) >= self.too_many(regions, likelier)
+            and self.share(unseen) > 4 * likelier * expected
+        )
+        mask = unseen if together or self.donor.exact else large
+        if len(exprs) > 1 and self.share(mask) < 0.5 / math.sqrt(self.sizes[0]):
+            mask = mask & False
+        return Finding(
+            mask if mask.any() else unseen,
+            bool(mask.any()),
+            lambda: _cells_in_words(self.target.rows.take(mask), exprs),
+        )
+
+    def beyond(self, lent: Array, wanted: Array, regions: float, chosen: bool) -> tuple[float, bool] | None:
+        """Given how deep each row is in some region: the depth past which the source has, in effect, no rows.
+
+        Also whether that makes a gap. A `chosen` region was fitted to these very rows, and must show more.
+        """
+        top = np.argpartition(-lent, min(SHELL + 3, len(lent) - 1))[: SHELL + 4]
+        top = top[np.argsort(-lent[top])]
+        deepest = np.repeat(lent[top], np.clip(self.lent[top], 0, SHELL + 4).astype(int))
+        deepest = np.append(deepest, [-np.inf] * (SHELL + 4))
+        for inside in range(3):
+            mask = wanted > deepest[inside]
+            count, more = self.count(mask), (1 + inside) * (1 + chosen / 4)
+            if count >= self.too_many(regions) * (1 + inside / 2):
+                shell = self.count(wanted > deepest[inside + SHELL]) - count
+                if self.share(mask) >= more * WEIGHTY / math.sqrt(self.sizes[0]) or count >= more * ABRUPT * (
+                    shell + 1
+                ):
+                    return float(deepest[inside]), True
+        return (float(deepest[0]), False) if (wanted > deepest[0]).any() else None
+
+    def in_box(self, sides: Sequence[Side], regions: float) -> Finding | None:
+        wanted = depth_in(sides, self.target.rows)
+        found = self.beyond(
+            depth_in(sides, self.donor.rows), wanted, regions, len({side.expr for side in sides}) > 1
+        )
+        return found and Finding(wanted > found[0], found[1], lambda: describe(sides, found[0]))
+
+    def ranges(self, reals: Sequence[Expr]) -> Iterator[Finding]:
+        """Each tail of each variable, and its widest hole."""
+        for expr in reals:
+            lent, wanted = self.donor.rows[expr], self.target.rows[expr]
+            if np.isnan(wanted).any() and not np.isnan(lent).any():
+                blank = np.isnan(wanted)
+                yield Finding(
+                    blank,
+                    self.count(blank) >= self.too_many(len(reals)),
+                    lambda expr=expr: f"missing({show(expr)})",
+                )  # type: ignore[misc]
+            few, some = (
+                np.sort(values[:: max(1, len(values) // (4 * SEARCHED_ROWS))]) for values in (lent, wanted)
+            )
+            few, some = few[~np.isnan(few)], some[~np.isnan(some)]
+            if not len(few) or not len(some):
+                continue
+            between = np.searchsorted(some, few[1:], "left") - np.searchsorted(some, few[:-1], "right")
+            options = [
+                [Side(expr, sign, 0.0, 1.0)]
+                for sign in (1, -1)
+                if len(few) == len(lent)
+                or (sign * some > sign * few[-3 if sign > 0 else 2 % len(few)]).sum() > 25
+                or len(few) < 4
+            ]
+            if len(between) and between.max() >= 10:
+                hole = int(between.argmax())
+                options.append(
+                    [Side(expr, 1, float(few[hole]), 1.0), Side(expr, -1, float(few[hole + 1]), 1.0)]
+                )
+            yield from filter(
+                None,
+                (
+                    self.in_box(sides, 2 * len(reals) if len(sides) == 1 else len(few) * len(reals))
+                    for sides in options
+                ),
+            )
+
+    def boxes(self, given: Sequence[Expr]) -> Iterator[Finding]:
+        few, some = (
+            sample.rows.take(slice(None, None, max(1, len(sample) // SEARCHED_ROWS)), given)
+            for sample in (self.donor, self.target)
+        )
+        sides = sides_of(given, few, some)
+        for box, held in best_boxes(sides, few, some):
+            if held * self.sizes[1] >= self.too_many(len(sides)) and held * len(some) >= 12:
+                yield from filter(None, [self.in_box(box, len(sides) ** len(box) / math.factorial(len(box)))])
+
+    def learnt(self, given: Sequence[Expr], hints: Sequence[Expr], seed: int) -> Finding | None:
+        """The top of a fitted density ratio: a region of any shape."""
+        predictor = discriminate(self.donor, self.target, given, hints, seed).predictor
+        lent, wanted = (margins[:, 0] for margins in predictor.held_out)
+        if len(wanted) < len(self.target) and (wanted > np.sort(lent)[-3]).mean() < 0.002:
+            return None
+        lent, wanted = (predictor.own_margins(side)[:, 0] for side in (0, 1))
+        found = self.beyond(lent, wanted, 10, chosen=True)
+        return found and Finding(
+            wanted > found[0],
+            found[1],
+            lambda: _in_words(self.target.rows, self.donor.rows, wanted > found[0], given),
+        )
+
+
+def _cells_in_words(rows: Rows, exprs: Sequence[Expr]) -> str:
+    codes, count = rows.groups(exprs)
+    cells = first_of_each(codes, count)[np.argsort(-np.bincount(codes, rows.weight), kind="stable")]
+    if len(exprs) == 1 and 1 < count <= 12:
+        return show(op("in", exprs[0], *(level_of(exprs[0], int(rows[exprs[0]][cell])) for cell in cells)))
+    named = [show(conjunction(equals(expr, int(rows[expr][cell])) for expr in exprs)) for cell in cells[:3]]
+    return "; ".join(named) + f"; and {count - 3} more" * (count > 3)
+
+
+def _in_words(target: Rows, donor: Rows, mask: Array, given: Sequence[Expr]) -> str:
+    """The variables on which these rows stand out most."""
+    standing = []
+    for expr in (expr for expr in given if not expr.type.finite and not expr.type.vector):
+        with np.errstate(all="ignore"):
+            known = donor[expr][~np.isnan(donor[expr])]
+            distance = (
+                (
+                    np.nan_to_num(target[expr][mask], nan=known.mean() if len(known) else 0).mean()
+                    - known.mean()
+                )
+                / (known.std() or 1)
+                if len(known)
+                else 0
+            )
+        standing.append((-abs(distance), f"{'high' if distance > 0 else 'low'} {show(expr)}"))
+    marked = [text for distance, text in sorted(standing)[:3] if distance < -0.5]
+    return f"unseen combinations of {listing(map(show, given), most=6)}" + (
+        f", typically {listing(marked)}" if marked else ""
+    )
+
+
+def find_gap(target: Sample, donor: Sample, given: Sequence[Expr], hints: Sequence[Expr], seed: int) -> Gap:
+    mask, strays, fringe = (np.zeros(len(target), bool) for _ in range(3))
+    regions: list[str] = []
+    finite, reals = (
+        [e for e in given if e.type.finite],
+        [e for e in given if not e.type.finite and not e.type.vector],
+    )
+    together = list(combinations(finite[:12], 2)) + [tuple(finite)] * (len(finite) > 2)
+    search = _Search(target, donor)
+    for exprs, among in [
+        *(((expr,), len(finite)) for expr in finite),
+        *((exprs, len(together)) for exprs in together),
+    ]:
+        found = search.empty_cells(exprs, mask, among)
+        if found.is_gap:
+            regions.append(found.describe())
+        (mask if found.is_gap else strays if len(exprs) == 1 else fringe)[found.mask] = True
+    for _ in range(ROUNDS * (len(finite) < len(given))):
+        rest = np.flatnonzero(~mask)
+        if not len(rest):
+            break
+        search = _Search(target.subset(~mask), donor)
+        tails = list(search.ranges(reals))
+        findings = (
+            tails
+            if any(f.is_gap for f in tails) or len(given) < 2
+            else [*tails, *search.boxes([*reals, *finite])]
+        )
+        shaped = None
+        if (len(given) > 1 or not reals) and not (
+            donor.exact or target.exact or any(f.is_gap for f in tails)
+        ):
+            shaped = search.learnt(given, hints, seed)
+        gaps = [found for found in (*findings, shaped) if found and found.is_gap]
+        if not gaps:
+            for found in tails:
+                fringe[rest[found.mask]] = True
+            for found in tails if len(given) == 1 else filter(None, [shaped]):
+                strays[rest[found.mask]] = True
+            break
+        # A box reads better than a fitted region, so it wins unless it is clearly smaller.
+        best = max(gaps, key=lambda found: search.share(found.mask) * (0.8 if found is shaped else 1))
+        regions.append(best.describe())
+        mask[rest[best.mask]] = True
+    return Gap(mask, strays & ~mask, (fringe | strays) & ~mask, tuple(dict.fromkeys(regions)))

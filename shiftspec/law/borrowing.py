@@ -1,0 +1,214 @@
+"""Ways to complete one law's rows with a factor learnt from another's."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from attrs import evolve, frozen
+
+from shiftspec.language.expr import Expr
+from shiftspec.language.printing import show_all
+from shiftspec.language.spec import Factor, Slack
+from shiftspec.law.cells import cells_for, condensed
+from shiftspec.law.rows import (
+    Array,
+    Rows,
+    chunks,
+    crossed,
+    every_combination,
+    merged,
+    pairs,
+    share,
+    shared_groups,
+    stack,
+)
+from shiftspec.law.sample import Evidence, Influence, Law, Sample
+from shiftspec.law.slack import within_slack, worth
+
+MOST_PAIRS = 20_000_000
+MOST_OUTCOMES = 1000
+MOST_UNMATCHED = 0.05
+
+
+class Uncovered(Exception):
+    """The samples cannot support this plan after all. The message says why."""
+
+
+def outcomes_of(donor: Rows, exprs: Sequence[Expr]) -> tuple[Rows, Array]:
+    """Every joint value of these finite variables, seen or not, and which one each row has."""
+    levels = every_combination(exprs)
+    both = (
+        stack([levels, donor.take(slice(None), exprs)], exprs)
+        if any(donor[e].min() < 0 for e in exprs)
+        else None
+    )
+    if both is not None:  # an unknown value is one more outcome here, and is bounded afterwards
+        table, codes = merged(both, exprs)
+        return table.weighted(np.ones(len(table))), codes[len(levels) :]
+    codes = np.ravel_multi_index(
+        [donor[e].astype(np.intp) for e in exprs], [len(e.type.levels) for e in exprs]
+    )
+    return levels, codes.astype(np.int16)
+
+
+@frozen(eq=False)
+class Conditional:
+    """Fitted chances of each of the `outcomes`, for the rows to complete and for the donor's own."""
+
+    outcomes: Rows
+    observed: Array
+    upstream: Array
+    donor: Array
+    ratio: Array  # the upstream law's density over the donor's, at the donor's rows
+    doubt: Array | None = None  # the donor's chances kept off 0 and 1, for judging variance
+
+
+@frozen(eq=False, slots=False)
+class Augmented:
+    """Each upstream row takes every outcome with its fitted chance; the donor's reweighted residuals correct the fit.
+
+    The error is then the product of the errors in the chances and in the ratio (Robins, Rotnitzky and Zhao, 1994).
+    """
+
+    upstream: Law
+    donor: Sample
+    fit: Conditional
+    keep: Sequence[Expr]
+    tests: Sequence[Expr]
+    slack: Slack | None = None
+
+    @cached_property
+    def layout(self) -> tuple[Rows, Array, Array]:
+        """Cells times outcomes, and the cell of each upstream and each donor row."""
+        carried = [expr for expr in self.keep if expr not in self.fit.outcomes.columns]
+        (mine, first), (theirs, second) = (
+            cells_for(rows, carried, self.tests) for rows in (self.upstream.rows, self.donor.rows)
+        )
+        first, second = (
+            np.arange(len(cells)) if index is None else index
+            for cells, index in ((mine, first), (theirs, second))
+        )
+        return crossed(stack([mine, theirs], carried), self.fit.outcomes), first, second + len(mine)
+
+    def pieces(
+        self, chances: Array, cell: Array, gain: Array | None
+    ) -> Iterator[tuple[slice, Array, Array | None]]:
+        """The chances, moved within the slack if there is a gain to move for, and how they then respond."""
+        for part in chunks(len(chances), max(1, 500_000 // chances.shape[1])):
+            fitted = chances[part].astype(np.float64)
+            if gain is None or self.slack is None:
+                yield part, fitted, None
+            else:
+                yield part, *within_slack(fitted, gain[cell[part]], self.slack)
+
+    def law(self, gain: Array | None = None) -> Law:
+        (rows, mine, theirs), fit, donor = self.layout, self.fit, self.donor
+        width, upstream = len(fit.outcomes), self.upstream.rows.weight
+        total, lent = float(upstream.sum()), float(donor.weight @ fit.ratio) or 1.0
+        gain = None if gain is None else gain.reshape(-1, width)
+        weight = np.zeros(len(rows))
+
+        def add(cell: Array, masses: Array) -> None:
+            low = int(cell.min()) * width
+            found = np.bincount(((cell * width - low)[:, None] + np.arange(width)).ravel(), masses.ravel())
+            weight[low : low + len(found)] += found
+
+        for part, chances, _ in self.pieces(fit.upstream, mine, gain):
+            add(mine[part], chances * (upstream[part] / total)[:, None])
+        for part, _, slopes in self.pieces(fit.donor, theirs, gain):
+            residuals = (fit.observed[part, None] == np.arange(width)) - fit.donor[part].astype(np.float64)
+            if slopes is not None:
+                residuals *= np.nan_to_num(slopes)
+                residuals[np.isnan(slopes)] = -residuals.sum(axis=1)
+            add(theirs[part], residuals * (donor.weight[part] * fit.ratio[part] / lent)[:, None])
+
+        def pullback(gradient: Array, influence: Influence) -> None:
+            table, expected, errors, model_variance = (
+                gradient.reshape(-1, width),
+                np.empty(len(mine)),
+                np.empty(len(theirs)),
+                0.0,
+            )
+            for part, chances, _ in self.pieces(fit.upstream, mine, gain):
+                expected[part] = np.einsum("ij,ij->i", chances, table[mine[part]])
+            expected -= upstream @ expected / total
+            self.upstream.pull(expected / total, influence)
+            for part, _, slopes in self.pieces(fit.donor, theirs, gain):
+                values = table[theirs[part]] if slopes is None else worth(table[theirs[part]], slopes)
+                errors[part] = values[np.arange(len(values)), fit.observed[part]] - np.einsum(
+                    "ij,ij->i", fit.donor[part], values
+                )
+                doubt = (fit.donor if fit.doubt is None else fit.doubt)[part]
+                spread = (
+                    np.einsum("ij,ij,ij->i", doubt, values, values)
+                    - np.einsum("ij,ij->i", doubt, values) ** 2
+                )
+                model_variance += float((donor.squares[part] * fit.ratio[part] ** 2) @ spread) / lent**2
+            errors -= (donor.weight * fit.ratio) @ errors / lent
+            errors *= fit.ratio / lent
+            influence.add(donor, errors)
+            if not donor.exact:
+                influence.unseen += max(0.0, model_variance - float((donor.squares * errors) @ errors))
+
+        return Law(rows.weighted(weight), pullback, (Evidence(donor, fit.ratio),), notes=self.upstream.notes)
+
+    def with_slack(self, slack: Slack) -> "Augmented":
+        varied = evolve(self, slack=slack)
+        varied.__dict__ |= {"layout": self.layout, "centre": self.centre}
+        return varied
+
+    @cached_property
+    def centre(self) -> Law:
+        return evolve(self.law(), vary=self.with_slack)
+
+    def best(self, gain: Array) -> Law:
+        return self.law(gain)
+
+
+def matched(upstream: Law, donor: Law, factor: Factor, keep: Sequence[Expr], tests: Sequence[Expr]) -> Law:
+    """Pair each upstream row with the donor's rows that have its values of the finite `factor.given`."""
+    lent = [expr for expr in keep if expr in factor.of or not upstream.rows.has(expr)]
+    carried = [expr for expr in keep if expr not in lent]
+    upstream, donor = (
+        condensed(law, list(dict.fromkeys([*own, *factor.given])), tests)
+        for law, own in ((upstream, carried), (donor, lent))
+    )
+    mine, theirs, count = shared_groups(upstream.rows, donor.rows, factor.given)
+    masses = np.bincount(theirs, donor.rows.weight, count)
+    unmatched = float(np.abs(upstream.rows.weight[masses[mine] <= 0]).sum() / upstream.rows.weight.sum())
+    if unmatched > MOST_UNMATCHED:
+        raise Uncovered(
+            f"{unmatched:.0%} of the target has values of {show_all(factor.given)} that the lending sample lacks"
+        )
+    if np.bincount(theirs, minlength=count)[mine].sum() > MOST_PAIRS:
+        raise Uncovered(f"pairing the two samples' rows would pass the limit of {MOST_PAIRS:,} pairs")
+    left, right = pairs(mine, theirs, count)
+    chance = share(donor.rows.weight, masses[theirs])
+    total = float(upstream.rows.weight[masses[mine] > 0].sum())
+    weight = upstream.rows.weight[left] * chance[right] / total
+    rows = Rows({**upstream.rows.take(left, carried).columns, **donor.rows.take(right, lent).columns}, weight)
+    demand = share(np.bincount(mine, upstream.rows.weight, count), masses * total)
+
+    def pullback(gradient: Array, influence: Influence) -> None:
+        centred = gradient - gradient @ weight
+        upstream.pull(np.bincount(left, centred * chance[right], len(mine)) / total, influence)
+        gains = np.bincount(right, centred * upstream.rows.weight[left], len(theirs)) / total
+        donor.pull(
+            share(gains - np.bincount(theirs, gains * chance, count)[theirs], masses[theirs]), influence
+        )
+        influence.unseen += unmatched**2 * float(np.abs(weight) @ centred**2)
+
+    def importance(evidence: Evidence) -> Evidence:
+        if not all(map(evidence.sample.rows.has, factor.given)):
+            return evidence
+        cells, own, groups = shared_groups(donor.rows, evidence.sample.rows, factor.given)
+        wanted = np.zeros(groups)
+        wanted[cells] = np.abs(demand[theirs])
+        return Evidence(evidence.sample, evidence.importance * wanted[own])
+
+    notes = (
+        f"{unmatched:.1%} of the target has values of {show_all(factor.given)} that the lending sample happens to lack; the interval allows for it.",
+    ) * (unmatched > 0)
+    return Law(
+        rows, pullback, tuple(map(importance, donor.evidence)), notes=(*upstream.notes, *donor.notes, *notes)
+    )

@@ -1,0 +1,98 @@
+"""Many rows as few cells. One real column is binned finely, never across a test that the spec makes of it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shiftspec.language.expr import Expr
+from shiftspec.law.rows import Array, Rows, chunks, distinct, first_of_each, stack
+from shiftspec.law.sample import Law
+
+FEW_ROWS = 100_000
+COARSEST = 45  # bits dropped from a float, leaving bins under 1% wide
+TIES_ALLOWED = 1 / 4000  # the chance that two different values share a bin
+
+
+def real_columns(exprs: Sequence[Expr]) -> list[Expr]:
+    return [expr for expr in exprs if expr.type.kind == "real"]
+
+
+def can_be_binned(exprs: Sequence[Expr]) -> bool:
+    reals = real_columns(exprs)
+    return len(reals) <= 1 and not any(expr.type.vector for expr in reals)
+
+
+def _ordered_bits(expr: Expr, values: Array) -> Array:
+    """Integers in the order of the values, finer where floats are: near 0, and for a probability near 1 too."""
+    values = values.astype(np.float64, copy=False)
+    if expr.type.limits == (0, 1):
+        with np.errstate(divide="ignore"):
+            return np.asarray((np.abs(values) / (1 - values)).view(np.int64))
+    bits = (values + 0.0).view(np.int64)
+    return np.asarray(bits ^ ((bits >> 63) & np.iinfo(np.int64).max))
+
+
+def _bits_to_drop(bits: Array, weight: Array) -> int:
+    step = max(1, len(bits) // 30_000)
+    order = np.argsort(bits[::step])
+    bits, shares = bits[::step][order], np.abs(weight[::step][order])
+    shares = shares / (shares.sum() or 1)
+
+    def ties(dropped: int) -> float:
+        starts = np.flatnonzero(np.diff(bits >> dropped, prepend=(bits[0] >> dropped) - 1))
+        return float((np.add.reduceat(shares, starts) ** 2).sum())
+
+    floor = ties(0)
+    return next((dropped for dropped in range(COARSEST, 0, -1) if ties(dropped) <= floor + TIES_ALLOWED), 0)
+
+
+def into_cells(rows: Rows, keep: Sequence[Expr], tests: Sequence[Expr]) -> tuple[Rows, Array]:
+    """The cells, each at the mean of its rows, and the cell of each row."""
+    reals = real_columns(keep)
+    keys = [
+        rows[e] if e.type.finite else np.nan_to_num(rows[e], nan=-1e7).astype(np.int64)
+        for e in keep
+        if e not in reals
+    ]
+    keys += [rows[test] for test in tests if rows.has(test)]
+    for expr in reals:
+        bits = _ordered_bits(expr, rows[expr])
+        bins = bits >> _bits_to_drop(bits, rows.weight)
+        keys.insert(
+            0,
+            bins
+            if int(bins.max()) - int(bins.min()) < 2**31
+            else bins.astype(np.float64)
+            if np.abs(bins).max() < 2**53
+            else rows[expr],
+        )
+    codes, count = distinct(keys, len(rows))
+    cells = rows.take(first_of_each(codes, count), keep).weighted(np.bincount(codes, rows.weight, count))
+    columns = dict(cells.columns)
+    for expr in reals:  # as offsets from one member, so that a cell of equal values keeps that value exactly
+        mass = np.abs(rows.weight) + 1e-300
+        offsets = np.bincount(codes, mass * (rows[expr] - columns[expr][codes]), count)
+        columns[expr] = columns[expr] + offsets / np.bincount(codes, mass, count)
+    return Rows(columns, cells.weight), codes
+
+
+def cells_for(rows: Rows, keep: Sequence[Expr], tests: Sequence[Expr]) -> tuple[Rows, Array | None]:
+    """As few rows as will serve, and where each old row went; None if they stayed as they were."""
+    if not can_be_binned(keep) or (real_columns(keep) and len(rows) <= FEW_ROWS):
+        return Rows({expr: rows[expr] for expr in keep}, rows.weight), None
+    parts, index = [], np.empty(len(rows), np.int32)
+    for chunk in chunks(len(rows), 1_000_000):
+        cells, codes = into_cells(rows.take(chunk), keep, tests)
+        index[chunk] = codes + sum(map(len, parts))
+        parts.append(cells)
+    return stack(parts, keep), index
+
+
+def condensed(law: Law, keep: Sequence[Expr], tests: Sequence[Expr]) -> Law:
+    cells, index = cells_for(law.rows, keep, tests)
+    return Law(
+        cells,
+        lambda gradient, influence: law.pull(gradient if index is None else gradient[index], influence),
+        law.evidence,
+        notes=law.notes,
+    )

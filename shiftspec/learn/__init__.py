@@ -1,0 +1,1 @@
+"""The fitted parts: regressions that find their own curvature and interactions."""

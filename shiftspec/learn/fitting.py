@@ -1,0 +1,225 @@
+"""Cross-fitted chances, means and density ratios. Fits use a bounded number of rows, and predict in batches."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from attrs import frozen
+
+from shiftspec.language.expr import Expr
+from shiftspec.law.rows import Array, Rows, chunks, expit, share
+from shiftspec.law.sample import Law, Sample
+from shiftspec.learn.encoding import Encoder
+from shiftspec.learn.regression import Regression
+
+FOLDS = 10
+MANY_CLASSES = 8
+
+
+def training_rows(sample: Sample, seed: int) -> Array:
+    most = min(60_000, 20_000 + len(sample) // 40)
+    if (
+        len(sample) <= most
+        or sample.count.strides != (0,)
+        and sample.size > 2 * len(sample)
+        and len(sample) <= 4 * most
+    ):
+        return np.arange(len(sample))
+    return np.sort(np.random.default_rng(seed).choice(len(sample), most, replace=False, shuffle=False))
+
+
+def as_sample(law: Law) -> Sample:
+    """A law as something to fit to: the sample that it is, if it is one."""
+    for evidence in law.evidence:
+        if evidence.sample.rows is law.rows:
+            return evidence.sample
+    weight = np.maximum(law.rows.weight, 0)
+    size = min(sum(e.sample.size for e in law.evidence) or 1e4, 1e5)
+    weight = weight * size / weight.sum()
+    return Sample("", law.rows.weighted(weight), weight, weight)
+
+
+@frozen(eq=False, slots=False)
+class Training:
+    """Rows of one or more samples, end to end."""
+
+    samples: Sequence[Sample]
+    encoder: Encoder
+    seed: int
+
+    @cached_property
+    def chosen(self) -> list[Array]:
+        return [training_rows(sample, self.seed) for sample in self.samples]
+
+    @cached_property
+    def features(self) -> Array:
+        return np.concatenate(
+            [self.encoder(s.rows, rows) for s, rows in zip(self.samples, self.chosen, strict=True)], axis=1
+        )
+
+    @cached_property
+    def weight(self) -> Array:
+        """Scaled so that a fit is about as sure of itself as the design warrants."""
+        parts = []
+        for sample, rows in zip(self.samples, self.chosen, strict=True):
+            weight = sample.weight[rows]
+            effective = 1e5 if sample.exact else weight.sum() ** 2 / sample.squares[rows].sum()
+            repeats = 1 if sample.cluster is None else len(rows) / len(np.unique(sample.cluster[rows]))
+            parts.append(weight * min(effective / np.sqrt(repeats), 1e6) / weight.sum())
+        return np.concatenate(parts)
+
+    def folds(self, by: Sequence[Array | None]) -> Array:
+        parts = zip(self.samples, self.chosen, by, strict=True)
+        return np.concatenate(
+            [sample.folds(FOLDS, self.seed, values, rows) for sample, rows, values in parts]
+        )
+
+    def spread(self, effects: Array) -> list[Array]:
+        """Each training row's effect on something, as derivatives in the weights of each sample's rows."""
+        found = []
+        for sample, rows, part in zip(
+            self.samples,
+            self.chosen,
+            np.split(effects, np.cumsum([len(r) for r in self.chosen])[:-1]),
+            strict=True,
+        ):
+            found.append(np.zeros(len(sample)))
+            found[-1][rows] = share(part, sample.weight[rows]) - part.sum() / sample.weight[rows].sum()
+        return found
+
+    def regression(
+        self, response: Array, logistic: bool = True, used: Array | None = None, adapt: bool = True
+    ) -> Regression:
+        return Regression(
+            self.features,
+            response,
+            self.weight,
+            logistic=logistic,
+            is_hint=self.encoder.is_hint,
+            is_real=self.encoder.is_real,
+            used=used,
+            adapt=adapt,
+        )
+
+
+@frozen(eq=False, slots=False)
+class Predictor:
+    training: Training
+    regressions: Sequence[Regression]
+    folds: Array
+
+    def batches(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
+        for part in chunks(len(rows), max(2048, 400_000 // (1 + len(self.training.features)))):
+            yield part, self.training.encoder(rows, part)
+
+    def margins(self, rows: Rows) -> Array:
+        found = np.empty((len(rows), len(self.regressions)), np.float32)
+        for part, features in self.batches(rows):
+            for place, regression in enumerate(self.regressions):
+                found[part, place] = regression.margins(features)
+        return found
+
+    @cached_property
+    def held_out(self) -> list[Array]:
+        whole = np.column_stack([regression.held_out(self.folds) for regression in self.regressions])
+        return np.split(whole, np.cumsum([len(rows) for rows in self.training.chosen])[:-1])
+
+    def own_margins(self, place: int = 0) -> Array:
+        """For a sample that it was trained on: no row's margin depends on that row's own response."""
+        sample, rows = self.training.samples[place], self.training.chosen[place]
+        found = (
+            self.margins(sample.rows)
+            if len(rows) < len(sample)
+            else np.empty((len(sample), len(self.regressions)), np.float32)
+        )
+        found[rows] = self.held_out[place]
+        return found
+
+
+@frozen(eq=False)
+class Classifier:
+    predictor: Predictor
+    seen: Array  # the classes that have a regression
+    classes: int
+
+    def chances(self, margins: Array) -> Array:
+        found = np.zeros((len(margins), self.classes), np.float32)
+        for part in chunks(len(margins), 500_000):
+            fitted = np.clip(expit(np.clip(margins[part], -60, 60)), 1e-7, 1 - 1e-7)
+            if self.classes == 2:
+                found[part, 1], found[part, 0] = fitted[:, 0], 1 - fitted[:, 0]
+            else:
+                found[part, self.seen] = fitted / fitted.sum(axis=1, keepdims=True)
+        return found
+
+    def __call__(self, rows: Rows) -> Array:
+        return self.chances(self.predictor.margins(rows))
+
+    def own(self) -> Array:
+        return self.chances(self.predictor.own_margins())
+
+
+def classify(
+    sample: Sample, labels: Array, classes: int, given: Sequence[Expr], hints: Sequence[Expr], seed: int
+) -> Classifier:
+    """Each class against the rest. With many, a class reads only its own column of a model's output."""
+    training = Training([sample], Encoder(given, hints, [sample.rows]), seed)
+    chosen = labels[training.chosen[0]]
+    seen = np.array([1]) if classes == 2 else np.unique(chosen)
+    owners = training.encoder.owners
+    per_class = np.array([owner.type.vector and len(owner.type.levels) == classes for owner in owners], bool)
+    component = np.array([place - owners.index(owner) for place, owner in enumerate(owners)], int)
+    many = classes > MANY_CLASSES
+    regressions = [
+        training.regression(
+            (chosen == k) * 1.0,
+            used=np.flatnonzero(~per_class | (component == k)) if many else None,
+            adapt=not many,
+        )
+        for k in seen
+    ]
+    return Classifier(Predictor(training, regressions, training.folds([chosen])), seen, classes)
+
+
+def regress(
+    sample: Sample, responses: Sequence[Array], given: Sequence[Expr], hints: Sequence[Expr], seed: int
+) -> Predictor:
+    training = Training([sample], Encoder(given, hints, [sample.rows]), seed)
+    return Predictor(
+        training,
+        [training.regression(r[training.chosen[0]].astype(float), False) for r in responses],
+        training.folds([None]),
+    )
+
+
+@frozen(eq=False, slots=False)
+class Discriminator:
+    """Tells a donor's rows from an upstream sample's. Its odds are their density ratio, up to a constant."""
+
+    predictor: Predictor
+
+    @cached_property
+    def ratio(self) -> Array:
+        donor, margins = (
+            self.predictor.training.samples[0],
+            self.predictor.own_margins()[:, 0].astype(np.float64),
+        )
+        odds = np.exp(margins - margins.max())
+        return np.asarray(odds * donor.weight.sum() / (donor.weight @ odds))
+
+
+def discriminate(
+    donor: Sample, upstream: Sample, given: Sequence[Expr], hints: Sequence[Expr], seed: int
+) -> Discriminator:
+    key = "discriminator", upstream, frozenset(given), frozenset(hints), seed
+    if key not in donor.fits:
+        # A model's output is one more feature here, with no claim to matter more than the others.
+        training = Training(
+            [donor, upstream], Encoder([*given, *hints], (), [donor.rows, upstream.rows]), seed
+        )
+        side = np.repeat([0.0, 1.0], [len(rows) for rows in training.chosen])
+        donor.fits[key] = Discriminator(
+            Predictor(training, [training.regression(side)], training.folds([None, None]))
+        )
+    found: Discriminator = donor.fits[key]
+    return found

@@ -1,0 +1,254 @@
+"""Ridge regression, linear or logistic, that adds the bends and products that its residuals call for.
+
+Every variable enters linearly, shrunk by a penalty that the data choose (MacKay, 1992). Further terms are
+products of bends and steps, as in Friedman's adaptive splines (1991). One is added when its score statistic
+passes what the largest of so many would reach by chance.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from shiftspec.law.rows import Array, expit
+
+Atom: TypeAlias = tuple[int, str, float]  # feature, shape, knot
+Term: TypeAlias = tuple[Atom, ...]
+KNOTS = (0.08, 0.25, 0.5, 0.75, 0.92)
+ROUNDS, TERMS_PER_ROUND, MOST_BENT, MOST_PAIRED, SHORTLIST = 5, 10, 24, 40, 40
+SCREENING_ROWS = 12_000
+FREE_PENALTY = 0.3
+
+
+def term_values(terms: Sequence[Term], features: Array) -> Array:
+    values = np.ones((len(terms), features.shape[1]), np.float32)
+    for row, term in zip(values, terms, strict=True):
+        for feature, shape, knot in term:
+            column = features[feature]
+            row *= (
+                column
+                if shape == "line"
+                else column > knot
+                if shape == "step"
+                else np.maximum((column - knot) * (1 if shape == "above" else -1), 0)
+            )
+    return values
+
+
+def _gram(left: Array, weight: Array, right: Array | None = None) -> Array:
+    if right is None:
+        scaled = left * np.sqrt(weight).astype(np.float32)
+        return np.asarray(scaled @ scaled.T, np.float64)
+    return np.asarray((left * weight.astype(np.float32)) @ right.T, np.float64)
+
+
+class Regression:
+    def __init__(
+        self,
+        features: Array,
+        response: Array,
+        weight: Array,
+        *,
+        logistic: bool,
+        is_hint: Array,
+        is_real: Array,
+        used: Array | None = None,
+        adapt: bool = True,
+    ) -> None:
+        """`features` has one row for each feature; `used` picks some of them."""
+        self.used = np.arange(len(features)) if used is None else used
+        self.features, self.is_real = features if used is None else features[used], is_real[self.used]
+        self.weight, self.logistic = weight, logistic
+        self.shift = 0.0 if logistic else float(np.average(response, weights=weight))
+        self.scale = (
+            1.0 if logistic else math.sqrt(np.average((response - self.shift) ** 2, weights=weight)) or 1.0
+        )
+        self.response = (response - self.shift) / self.scale
+        self.terms: list[Term] = []
+        self.design = np.concatenate([np.ones((1, len(weight)), np.float32), self.features])
+        self.shrunk = np.concatenate([[False], ~is_hint[self.used]])
+        self.ridge, self.dispersion = 3.0, 1.0
+        self.coefficients = np.zeros(len(self.design))
+        if logistic:
+            self.coefficients[0] = math.log((weight @ response + 0.5) / (weight @ (1 - response) + 0.5))
+        self.solve()
+        for _ in range(ROUNDS * adapt * (len(self.features) > 0)):
+            if not self.extend():
+                break
+            self.solve()
+
+    @property
+    def penalty(self) -> Array:
+        penalty = np.where(self.shrunk, self.ridge, FREE_PENALTY)
+        penalty[0] = 0.03
+        return penalty * self.dispersion
+
+    def state(self, coefficients: Array) -> tuple[Array, Array, float]:
+        """Weighted residuals, curvatures, and the penalised loss."""
+        margins = (coefficients.astype(np.float32) @ self.design).astype(np.float64)
+        fitted = expit(margins) if self.logistic else margins
+        losses = (
+            np.maximum(margins, 0) - np.log(np.maximum(fitted, 1 - fitted)) - self.response * margins
+            if self.logistic
+            else (self.response - fitted) ** 2 / 2
+        )
+        curvature = self.weight * fitted * (1 - fitted) if self.logistic else self.weight
+        return (
+            self.weight * (self.response - fitted),
+            curvature,
+            float(self.weight @ losses + self.penalty @ coefficients**2 / 2),
+        )
+
+    def solve(self) -> None:
+        self.residuals, self.curvature, loss = self.state(self.coefficients)
+        for turn in range(25):
+            if self.logistic or not turn:
+                self.gram = _gram(self.design, self.curvature)
+            pull = (self.design @ self.residuals.astype(np.float32)).astype(
+                np.float64
+            ) + self.gram @ self.coefficients
+            before = self.penalty
+            if turn < 4:
+                self.choose_ridge(pull, loss)
+            loss += float((self.penalty - before) @ self.coefficients**2 / 2)
+            step = np.linalg.solve(self.hessian, pull) - self.coefficients
+            for _ in range(12):
+                residuals, curvature, after = self.state(self.coefficients + step)
+                if after <= loss + 1e-6 * abs(loss):
+                    break
+                step /= 2
+            self.coefficients = self.coefficients + step
+            self.residuals, self.curvature, gained, loss = residuals, curvature, loss - after, after
+            if gained < 0.3 * self.dispersion and turn:
+                break
+
+    @property
+    def hessian(self) -> Array:
+        return self.gram + np.diag(self.penalty + 1e-6 * np.diag(self.gram))
+
+    def choose_ridge(self, pull: Array, loss: float) -> None:
+        self.dispersion = 1.0 if self.logistic else max(2 * loss / self.weight.sum(), 1e-6)
+        for _ in range(3 if self.shrunk.any() else 0):
+            inverse = np.linalg.inv(self.hessian)
+            freedom = (1 - self.penalty * np.diag(inverse))[self.shrunk].sum()
+            self.ridge = float(
+                np.clip(freedom / (((inverse @ pull)[self.shrunk] ** 2).sum() + 1e-12), FREE_PENALTY, 1e4)
+            )
+
+    @cached_property
+    def bends(self) -> tuple[list[Term], list[Term]]:
+        """Candidate terms in one variable, and those of them that are tried in products."""
+        sample = self.features[:, :: max(1, self.features.shape[1] // 3000)]
+        strength = np.abs(self.coefficients[1 : 1 + len(sample)]) * sample.std(axis=1)
+        if len(sample) > MOST_BENT:
+            strength += (
+                np.abs((self.features**2 - (sample**2).mean(axis=1)[:, None]) @ self.residuals)
+                / self.weight.sum()
+            )
+        order = [int(feature) for feature in np.argsort(-strength, kind="stable")]
+        singles: list[Term] = [
+            ((feature, "line", 0.0),) for feature in order[:200] if self.shrunk[feature + 1]
+        ]
+        partners: list[Term] = [((feature, "line", 0.0),) for feature in order[:MOST_PAIRED]]
+        for rank, feature in enumerate([feature for feature in order if self.is_real[feature]][:MOST_BENT]):
+            knots = np.quantile(sample[feature], KNOTS, method="lower").tolist()
+            singles += [
+                ((feature, shape, knot),)
+                for knot in dict.fromkeys(knots)
+                for shape in ("above" if knot >= knots[2] else "below", "step")
+            ]
+            partners += [((feature, shape, knots[2]),) for shape in ("step", "above")] * (rank < 12)
+        return singles, partners
+
+    def extend(self) -> bool:
+        singles, partners = self.bends
+        partners = list(dict.fromkeys([*partners, *(term for term in self.terms if len(term) < 3)]))
+        some = slice(None, None, max(1, len(self.weight) // SCREENING_ROWS))
+        features, residuals, curvature = (
+            np.ascontiguousarray(self.features[:, some]),
+            self.residuals[some],
+            self.curvature[some],
+        )
+        values = term_values(partners, features)
+        values -= (values @ curvature / curvature.sum())[:, None].astype(np.float32)
+        spread = _gram(values**2, curvature) - _gram(values, curvature) ** 2 / curvature.sum()
+        promise = np.triu(_gram(values, residuals, values) ** 2 / np.maximum(spread, 1e-3))
+        best = zip(*np.unravel_index(np.argsort(-promise, axis=None)[:SHORTLIST], promise.shape), strict=True)
+        products = [tuple(sorted(partners[a] + partners[b])) for a, b in best if a <= b]
+        options = [term for term in dict.fromkeys([*singles, *products, *partners]) if term not in self.terms]
+        bar = 2 * math.log(len(singles) + len(partners) ** 2 / 2) + 1
+        if some.step > 1:  # screen on some rows, decide on all
+            scores, covariance = self.score_test(term_values(options, features), some)
+            options = [options[k] for k in np.argsort(-(scores**2) / np.diag(covariance))[:SHORTLIST]]
+        values = term_values(options, self.features)
+        scores, covariance = self.score_test(values, slice(None))
+        chosen = []
+        for _ in range(TERMS_PER_ROUND):
+            statistics = scores**2 / np.maximum(np.diag(covariance), 1e-9) / self.dispersion
+            if statistics[pick := int(statistics.argmax())] < bar:
+                break
+            chosen.append(pick)
+            loading = covariance[:, pick] / covariance[pick, pick]
+            scores, covariance = (
+                scores - loading * scores[pick],
+                covariance - np.outer(loading, covariance[pick]),
+            )
+        self.terms += [options[pick] for pick in chosen]
+        self.design = np.concatenate([self.design, values[chosen]])
+        self.shrunk, self.coefficients = (
+            np.append(self.shrunk, [False] * len(chosen)).astype(bool),
+            np.append(self.coefficients, [0] * len(chosen)),
+        )
+        return bool(chosen)
+
+    def score_test(self, values: Array, some: slice) -> tuple[Array, Array]:
+        """The candidates' scores and their covariance, net of what the present terms explain."""
+        design, curvature, residuals = (
+            self.design[:, some],
+            self.curvature[some],
+            self.residuals[some].astype(np.float32),
+        )
+        part = len(curvature) / len(self.weight)
+        hessian = self.hessian if part == 1 else _gram(design, curvature) + part * (self.hessian - self.gram)
+        shared, own = _gram(values, curvature, design), _gram(values, curvature)
+        explained = np.linalg.solve(hessian, shared.T).T
+        scores = values @ residuals - explained @ (
+            design @ residuals - part * self.penalty * self.coefficients
+        )
+        return scores, own - explained @ shared.T + np.diag(
+            FREE_PENALTY * self.dispersion + 1e-4 * np.diag(own)
+        )
+
+    def design_for(self, features: Array) -> Array:
+        features = features[self.used]
+        return np.concatenate(
+            [np.ones((1, features.shape[1]), np.float32), features, term_values(self.terms, features)]
+        )
+
+    def margins(self, features: Array) -> Array:
+        features, coefficients = (
+            features if len(features) == len(self.used) else features[self.used],
+            self.coefficients.astype(np.float32),
+        )
+        found = (
+            coefficients[0]
+            + coefficients[1 : 1 + len(features)] @ features
+            + coefficients[1 + len(features) :] @ term_values(self.terms, features)
+        )
+        return np.asarray(found * self.scale + self.shift)
+
+    def held_out(self, folds: Array) -> Array:
+        """Each row's margin from the other folds' rows alone, by a Newton step from the full fit."""
+        margins = np.empty(len(folds))
+        slope = self.design @ self.residuals.astype(np.float32) - self.penalty * self.coefficients
+        hessian = _gram(self.design, self.curvature) + self.hessian - self.gram
+        for fold in np.unique(folds):
+            rows = np.flatnonzero(folds == fold)
+            design = self.design[:, rows]
+            step = np.linalg.solve(
+                hessian - _gram(design, self.curvature[rows]), slope - design @ self.residuals[rows]
+            )
+            margins[rows] = (self.coefficients + step) @ design
+        return np.asarray(margins * self.scale + self.shift)
