@@ -234,6 +234,9 @@ def _assembled(
     notes += [
         f"{lacking:.1%} of the target is in strata where the source happens to lack a class; the interval allows for it."
     ] * (lacking > 1e-9)
+    notes += [
+        f"The equations call for a negative share of some value of {show_all(step.hidden)}, so the estimate is at the edge of what is possible."
+    ] * any(mix.unconstrained.min() < -0.05 for mix in mixes)
     evidence = tuple(
         Evidence(e.sample, ratio) if e.sample.rows is channel.rows else e for e in channel.evidence
     )

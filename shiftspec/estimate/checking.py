@@ -25,7 +25,7 @@ from shiftspec.law.sample import Sample
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.definitions import expanded
 
-FALSE_REJECTIONS = 0.01  # for a whole spec
+FALSE_REJECTIONS = 0.018  # for a whole spec
 Rejects = Callable[[float, Slack | None], bool]
 
 
@@ -73,7 +73,8 @@ def _of_implication(executor: Executor, implication: Implication) -> Iterator[Ch
             f"the law of {show_all(factor.of)}{given} differs between {samples[0].name} and {samples[1].name}",
         )
     elif samples and implication.kind == "mixture":
-        if (hull := Hull(samples[0], samples[1], factor, implication.other)).tables:
+        decisions = [m.decision() for m in executor.setting.spec.models.values() if m.threshold is not None]
+        if (hull := Hull(samples[0], samples[1], factor, implication.other, decisions)).tables:
             yield made(
                 hull.rejects,
                 f"no mix of {show_all(implication.other)} turns {samples[0].name}'s law of {show_all(factor.of)}{given} into {samples[1].name}'s",

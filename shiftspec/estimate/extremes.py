@@ -9,8 +9,9 @@ from attrs import frozen
 
 from shiftspec.estimate.completions import Completions
 from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, Term, terms
-from shiftspec.law.rows import Array
+from shiftspec.law.rows import Array, Rows
 from shiftspec.law.sample import Law, Only, Worlds, blend
+from shiftspec.law.unseen import FAR
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import Measured, arithmetic_parts, conditions_of, measure
 
@@ -203,3 +204,27 @@ def runs_away(point: Point, worlds: Mapping[Term, Worlds]) -> bool:
             ):
                 return True
     return False
+
+
+def within_sight(point: Point) -> Point:
+    """The same laws with each stand-in for infinity brought close enough to print."""
+
+    def nearer(values: Array) -> Array:
+        far = np.abs(values) >= FAR
+        return (
+            np.where(
+                far,
+                np.sign(values) * 10 ** np.ceil(np.log10(1 + np.nanmax(np.abs(values[~far]), initial=0)) + 1),
+                values,
+            )
+            if far.any()
+            else values
+        )
+
+    laws = {
+        law: Law(
+            Rows({e: c if e.type.finite else nearer(c) for e, c in law.rows.columns.items()}, law.rows.weight)
+        )
+        for law in point.laws.values()
+    }
+    return Point(point.quantity, {term: laws[law] for term, law in point.laws.items()})

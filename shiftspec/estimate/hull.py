@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from attrs import frozen
 
-from shiftspec.language.expr import Expr
+from shiftspec.language.expr import Expr, base_variables
 from shiftspec.language.spec import Factor, Slack
 from shiftspec.law import quantiles
 from shiftspec.law.rows import Array, share, shared_groups, weighted_quantiles
@@ -17,6 +17,8 @@ from shiftspec.law.slack import within_slack
 ROWS_PER_BIN = 12
 MOST_BINS = 12
 MOST_SIGNALS = 20
+# The test at a model's threshold can err only if the target is nearly all one class, so it is given most of the risk.
+SHARP_PART = 0.7
 
 
 @frozen(eq=False)
@@ -80,6 +82,7 @@ class Hull:
     second: Sample
     factor: Factor
     hidden: Sequence[Expr]
+    tests: Sequence[Expr] = ()  # thresholds on the signals
 
     def binned(self, exprs: Sequence[Expr], count: int) -> tuple[Array, Array]:
         if all(expr.type.finite for expr in exprs):
@@ -148,14 +151,38 @@ class Hull:
         )
         return [tables for exprs in signals if (tables := list(self.tables_for(exprs)))]
 
+    @cached_property
+    def sharp_tables(self) -> list[list[Table]]:
+        """A share of positive calls beyond that of every class is one degree of freedom, not a dozen."""
+        tests = [
+            t
+            for t in self.tests
+            if t.type.binary and set(base_variables([t])) <= set(base_variables(self.factor.of))
+        ]
+        usable = [
+            t
+            for t in tests
+            if self.first.rows.has(t)
+            and self.second.rows.has(t)
+            and not all(e.type.finite for e in self.factor.of)
+        ]
+        return [tables for test in usable[:2] if (tables := list(self.tables_for([test])))]
+
     def rejects(self, risk: float, slack: Slack | None) -> bool:
         if slack and slack.kind == "odds" and len(self.factor.of) > 1:
             slack = Slack("ratio", slack.size)
-        for tables in self.tables:
-            misfit, freedom = (
-                sum(table.misfit(slack) for table in tables),
-                max(1, sum(len(table.seen) - 1 for table in tables)),
-            )
-            if misfit > freedom and quantiles.chi_square_tail(misfit, freedom) < risk / len(self.tables):
-                return True
+        sharp = SHARP_PART if self.sharp_tables else 0
+        for family, part in ((self.tables, 1 - sharp), (self.sharp_tables, sharp)):
+            for tables in family:
+                misfit, freedom = (
+                    sum(table.misfit(slack) for table in tables),
+                    max(1, sum(len(table.seen) - 1 for table in tables)),
+                )
+                one_sided = (
+                    freedom == 1 and len(tables[0].channel) > 1 and np.ptp(tables[0].channel[:, 0]) > 0.2
+                )
+                if misfit > freedom and quantiles.chi_square_tail(misfit, freedom) / (
+                    1 + one_sided
+                ) < risk * part / len(family):
+                    return True
         return False

@@ -10,6 +10,7 @@ from attrs import astuple, evolve
 from shiftspec.estimate.completions import Completions, is_unknown
 from shiftspec.estimate.evaluation import Estimate
 from shiftspec.estimate.execution import Fit
+from shiftspec.estimate.extremes import within_sight
 from shiftspec.estimate.registry import Choice
 from shiftspec.findings import (
     Answer,
@@ -46,7 +47,8 @@ MOST_CELLS = 400
 def _worlds(answerer: "Answerer", found: Estimate) -> tuple[tuple[WorldTable, ...], tuple[str, ...]]:
     """The two extreme laws, summed over all but the finite values that the claim reads. The source is as sampled."""
     term = next(term for term, fit in found.fits.items() if fit is found.main)
-    laws = [found.point(side).laws[term].rows for side in (0, 1)]
+    points = [within_sight(found.point(side)) for side in (0, 1)]
+    laws = [point.laws[term].rows for point in points]
     decisions = [
         m.decision()
         for name, m in answerer.judge.setting.spec.models.items()
@@ -81,7 +83,7 @@ def _worlds(answerer: "Answerer", found: Estimate) -> tuple[tuple[WorldTable, ..
         ]
 
     tables = tuple(
-        WorldTable(found.point(side).value, table(laws[0] if source is None else source), table(laws[side]))
+        WorldTable(points[side].value, table(laws[0] if source is None else source), table(laws[side]))
         for side in (0, 1)
     )
     return tables, tuple(map(show, [*shown, *means]))

@@ -13,6 +13,7 @@ from shiftspec.metrics.curves import Undefined
 from shiftspec.plan import Setting
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.problem import End, NoWorld, Problem
+from shiftspec.worlds.regions import only_means_matter
 from shiftspec.worlds.simplex import rational
 from shiftspec.worlds.space import Shape, Space, space_for
 from shiftspec.worlds.statements import Stated, Statement, blind_to, mentions, statements_of
@@ -77,7 +78,12 @@ def problem_for(
     if all(v.type.finite and not v.type.open for v in roots(variables)):
         return _finite_problem(setting, tuple(statements), tuple(variables), regular)
     space = space_for(statements, exprs, shape=Shape(variant), classes=classes_of(setting))
-    return Problem(statements, space, partial(fits, setting=setting), regular=regular)
+    try:
+        return Problem(statements, space, partial(fits, setting=setting), regular=regular)
+    except NoWorld:
+        if only_means_matter([e for s in statements for e in mentions(s)]):
+            raise
+        raise OverBudget("no stand-in for its real variables meets the stated facts") from None
 
 
 def local_problem(setting: Setting, exprs: Sequence[Expr]) -> Problem:

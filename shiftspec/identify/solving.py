@@ -19,7 +19,16 @@ from shiftspec.findings import (
 from shiftspec.identify.counterexamples import spread_of
 from shiftspec.identify.exact import along_route
 from shiftspec.identify.explain import reasoning, shift_of
-from shiftspec.identify.numbers import Range, bearing_on, outcomes_in, range_of, roots, statements_for, widest
+from shiftspec.identify.numbers import (
+    Range,
+    bearing_on,
+    outcomes_in,
+    problem_for,
+    range_of,
+    roots,
+    statements_for,
+    widest,
+)
 from shiftspec.identify.planner import Planner
 from shiftspec.identify.questions import Question
 from shiftspec.identify.repairs import repairs_for
@@ -36,7 +45,7 @@ from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting, variables_of
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.problem import NoWorld
-from shiftspec.worlds.statements import Link, Stated, statements_of
+from shiftspec.worlds.statements import Link, Stated, mentions, statements_of
 
 FEW = 4
 BY_EQUATIONS = "The stated facts and the assumptions are equations in the cells of the two laws, and all their solutions give this value."
@@ -82,30 +91,46 @@ def _undefined(reason: Exception) -> Undecided:
     return Undecided(f"it is undefined in every world: {detail}")
 
 
+def _range_if_narrow(setting: Setting, quantity: Expr, has_formula: bool) -> tuple[Range | None, bool]:
+    """None if a quick look finds two values. Also whether it takes overlap to leave only one."""
+    statements = statements_for(setting, [quantity])
+    if problem_for(setting, statements, [quantity]).is_polytope:
+        return range_of(setting, quantity), False
+    try:
+        regular = problem_for(setting, statements, [quantity], regular=True)
+    except NoWorld:
+        return range_of(setting, quantity), False
+    if (has_formula and regular.space.size > 16) or regular.varies(quantity):
+        return None, False
+    plain = range_of(setting, quantity)
+    with suppress(NoWorld):
+        return (plain, False) if plain.is_point else (range_of(setting, quantity, regular=True), True)
+    return plain, False
+
+
 def one_value(planner: Planner, quantity: Expr, simpler: Substituted) -> Identified | Undecided | None:
     setting = planner.setting
     routes = planner.routes(quantity)
+    stated = {seen.name for seen in planner.stated}
+    on_facts = [r for r in routes if all(set(plan.samples) <= stated for plan in r.distinct_plans)]
+    spoken = roots(e for s in statements_of(setting) if isinstance(s, Stated) for e in mentions(s))
+    if routes and not on_facts and not set(base_variables([simpler.quantity])) <= spoken:
+        return None
     try:
-        found, regular = range_of(setting, simpler.quantity), False
-        if not found.is_point and not found.problem.is_polytope:
-            with suppress(NoWorld):
-                found, regular = range_of(setting, simpler.quantity, regular=True), True
+        try:
+            found, regular = _range_if_narrow(setting, simpler.quantity, bool(on_facts))
+        except OverBudget:
+            found = None
+        if found is None:
+            value = along_route(on_facts[0], setting) if on_facts else None
+            return None if value is None else Identified(reasoning(on_facts[0], setting), value)
     except (NoWorld, Undefined) as reason:
         return _undefined(reason)
-    except OverBudget:
-        with suppress(Undefined):
-            if routes and (value := along_route(routes[0], setting)) is not None:
-                return Identified(reasoning(routes[0], setting), value)
-        return None
     if not found.is_point or not any(end.witness for end in found.ends):
         return None
     best, *others = _same_range(setting, simpler.quantity, found, regular)
     uses = tuple(a for a in setting.assumptions if a in (*best, *simpler.uses))
-    stated = {seen.name for seen in planner.stated}
-    route = next(
-        (r for r in routes if r.uses == uses and all(set(p.samples) <= stated for p in r.distinct_plans)),
-        None,
-    )
+    route = next((r for r in on_facts if r.uses == uses), None)
     why = (
         reasoning(route, setting)
         if route

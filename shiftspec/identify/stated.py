@@ -130,8 +130,14 @@ def moments_of(tilt_terms: Sequence[Expr]) -> list[Expr]:
 
 def stated_means(setting: Setting, tilt_terms: Sequence[Expr]) -> list[Number] | None:
     alone = only_facts(setting, setting.target)
-    try:
-        ranges = [range_of(alone, mean) for mean in moments_of(tilt_terms)]
-    except (OverBudget, NoWorld, Undefined):
-        return None
-    return [found.low for found in ranges] if all(found.is_point for found in ranges) else None
+    facts = [s.line for s in statements_of(alone) if isinstance(s, Stated) and isinstance(s.line, Fact)]
+    known = {fact.quantity: fact.low for fact in facts if fact.low == fact.high}
+    for mean in (mean for mean in moments_of(tilt_terms) if mean not in known):
+        try:
+            found = range_of(alone, mean)
+        except (OverBudget, NoWorld, Undefined):
+            return None
+        if not found.is_point:
+            return None
+        known[mean] = found.low
+    return [known[mean] for mean in moments_of(tilt_terms)]

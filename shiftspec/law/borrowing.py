@@ -154,7 +154,7 @@ class Augmented:
 
     def with_slack(self, slack: Slack) -> "Augmented":
         varied = evolve(self, slack=slack)
-        varied.__dict__ |= {"layout": self.layout, "centre": self.centre}
+        vars(varied).update(layout=self.layout, centre=self.centre)
         return varied
 
     @cached_property

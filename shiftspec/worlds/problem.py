@@ -187,6 +187,16 @@ class Problem:
                     break
         return best, witness
 
+    def varies(self, quantity: Expr) -> bool:
+        start = self.any_world(quantity)
+        value = start and self.value(quantity, start.near_edge(STEP_INSIDE))
+        if start is None or value is None:
+            return False
+        return any(
+            self.climb(quantity, sign, start, sign * value + 1e-3)[0] > sign * value + 1e-6
+            for sign in (1, -1)
+        )
+
     def slope(self, quantity: Expr, sign: int, point: Array) -> Linear:
         world = self.world(point)
         total: dict[Role, Array] = {role: np.zeros(self.space.size) for role in BOTH}

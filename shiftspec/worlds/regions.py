@@ -36,7 +36,7 @@ class Region:
         """Distinct points of the region. The two variants share none but its finite ends."""
         if self.low == self.high:
             return [self.low] * count
-        far = reach * (1 + 6 * variant)
+        far = reach * (1 + variant)
         low = self.low if self.low > -math.inf else min(self.high, 0) - far
         high = self.high if self.high < math.inf else max(self.low, 0) + far
         margin = JUST_INSIDE * min(high - low, 1)

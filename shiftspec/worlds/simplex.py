@@ -20,7 +20,6 @@ _OPTIONS: dict[str, bool | str | int | float] = {
     "presolve": "off",
     "threads": 1,
     "small_matrix_value": 1e-12,
-    "primal_feasibility_tolerance": 1e-9,
     "dual_feasibility_tolerance": 1e-10,
 }
 
@@ -88,7 +87,8 @@ class Cone:
         costs[list(objective)] = [float(value) for value in objective.values()]
         scale = float(np.abs(costs).max()) or 1.0
         self.highs.changeColsCost(count, np.arange(count, dtype=np.int32), -costs / scale)
-        for _ in range(2):
+        for tolerance in (1e-9, 1e-9, 1e-7):
+            self.highs.setOptionValue("primal_feasibility_tolerance", tolerance)
             self.highs.run()
             status = self.highs.getModelStatus()
             if status == _Status.kOptimal:

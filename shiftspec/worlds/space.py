@@ -30,7 +30,7 @@ from shiftspec.language.expr import (
 from shiftspec.language.spec import Fact, KnownLaw
 from shiftspec.law.rows import Array, Rows
 from shiftspec.worlds.budget import OverBudget
-from shiftspec.worlds.laws import extent, moments
+from shiftspec.worlds.laws import extent
 from shiftspec.worlds.regions import Region, regions_of
 from shiftspec.worlds.statements import Link, Stated, Statement, mentions
 
@@ -141,6 +141,10 @@ class _Builder:
     def laws(self) -> list[KnownLaw]:
         return [s.line for s in self.statements if isinstance(s, Stated) and isinstance(s.line, KnownLaw)]
 
+    @cached_property
+    def facts(self) -> list[Fact]:
+        return [s.line for s in self.statements if isinstance(s, Stated) and isinstance(s.line, Fact)]
+
     def breadth(self, variable: Variable) -> int:
         if variable.type.finite:
             spare = (2 + self.shape.variant) * (variable.type.open and variable not in self.classes)
@@ -158,7 +162,12 @@ class _Builder:
             if not variable.type.finite:
                 if not variable.type.vector:
                     ends = [end for law in self.laws if law.variable == variable for end in extent(law)]
-                    self.regions[variable] = regions_of(variable, self.exprs, ends)
+                    means = [
+                        f.low
+                        for f in self.facts
+                        if isinstance(f.quantity, Mean) and f.quantity.of == variable and f.low == f.high
+                    ]
+                    self.regions[variable] = regions_of(variable, self.exprs, [*ends, *means[:8]])
                 rich = variable in self.numeric or variable in self.entangled
                 self.depth[variable] = (
                     3 if rich else 2 if variable in linked else 1
@@ -218,13 +227,21 @@ class _Builder:
     @cached_property
     def reach(self) -> Number:
         """Far enough out to meet any stated mean, and to land on both sides of any test."""
-        facts = [s.line for s in self.statements if isinstance(s, Stated) and isinstance(s.line, Fact)]
-        numbers = [
-            *(end for fact in facts for end in (fact.low, fact.high)),
-            *(m for law in self.laws for m in moments(law)),
-            *(part.value for part in walk(self.exprs) if isinstance(part, Const)),
+        squares = [
+            abs(f.high) ** 0.5
+            for f in self.facts
+            if isinstance(f.quantity, Mean) and getattr(f.quantity.of, "name", "") == "^"
         ]
-        return Fraction(10) ** math.ceil(math.log10(max([1, *(abs(n) for n in numbers if abs(n) < 1e9)])) + 1)
+        plain = [
+            end
+            for f in self.facts
+            if not squares or not isinstance(f.quantity, Mean) or getattr(f.quantity.of, "name", "") != "^"
+            for end in (f.low, f.high)
+        ]
+        numbers = [*squares, *plain, *(part.value for part in walk(self.exprs) if isinstance(part, Const))]
+        return Fraction(
+            math.ceil((40 if self.entangled else 8) * max([1, *(abs(n) for n in numbers if abs(n) < 1e9)]))
+        )
 
     def build(self, most: int) -> Space:
         sizes = self.axes()

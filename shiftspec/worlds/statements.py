@@ -6,7 +6,7 @@ from typing import TypeAlias
 from attrs import evolve, field, frozen
 
 from shiftspec.language.diagnostics import Span
-from shiftspec.language.expr import Expr, Role, Variable, base_variables
+from shiftspec.language.expr import Expr, Mean, Op, Role, Variable, base_variables
 from shiftspec.language.spec import (
     Assumption,
     Diagram,
@@ -83,11 +83,31 @@ def mentions(statement: Statement) -> tuple[Expr, ...]:
     )
 
 
+def _linear(fact: Fact, others: Sequence[Fact]) -> Fact:
+    """Beside a stated mean, a standard deviation is a plain fact about the mean square."""
+    match fact.quantity:
+        case Op("sqrt", (Op("-", (Mean() as square, Op("*", (mean, _)))),)):
+            for centre in (
+                other.low for other in others if other.quantity == mean and other.low == other.high
+            ):
+                return evolve(
+                    fact,
+                    quantity=square,
+                    low=max(fact.low, 0) ** 2 + centre**2,
+                    high=fact.high**2 + centre**2,
+                )
+    return fact
+
+
 def statements_of(setting: Setting) -> list[Statement]:
     found: list[Statement] = []
     for domain in setting.domains:
         facts = [evolve(fact, quantity=expanded(fact.quantity, setting.spec.models)) for fact in domain.facts]
-        lines: list[Fact | Support | KnownLaw] = [*facts, *domain.supports, *domain.laws]
+        lines: list[Fact | Support | KnownLaw] = [
+            *(_linear(fact, facts) for fact in facts),
+            *domain.supports,
+            *domain.laws,
+        ]
         found += [Stated(domain.role, line) for line in lines]
     for assumption in setting.assumptions:
         found += meaning(assumption, setting.roles_of(assumption))

@@ -1,0 +1,372 @@
+"""Simulated transfers whose true answers are known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+import shiftspec
+import truths
+
+POPULATION = 1_500_000
+
+
+def whole_rows(rows, random):
+    return rows
+
+
+def unlabelled(rows, random):
+    return {name: column for name, column in rows.items() if name != "y"}
+
+
+@dataclass
+class Scenario:
+    population: Callable  # (random, rows, is_target) -> columns, with `y` and the model's output
+    assume: str
+    declare: str = ""
+    inputs: str = ""
+    threshold: float = 0.4
+    outcome: str = "binary"
+    source: str = ""
+    target: str = ""
+    sample_source: Callable = whole_rows
+    sample_target: Callable = unlabelled
+    bounded: bool = False  # the true value is then one of many that the data allows
+    sharp_accuracy_width: float | None = None
+    further: dict = field(default_factory=dict)
+
+    @cached_property
+    def truth(self):
+        rows = self.population(np.random.default_rng(1), POPULATION, True)
+        weight = np.ones(len(rows["y"]))
+        if self.outcome == "binary":
+            return truths.binary(rows["y"], rows["score"], weight, self.threshold)
+        if self.outcome == "real":
+            return truths.real(rows["y"], rows["score"], weight)
+        return truths.many_classes(rows["y"], np.column_stack([rows[f"p_{k}"] for k in range(3)]), weight)
+
+    def text(self, claims, target=""):
+        output = {"binary": f"threshold {self.threshold}", "real": "", "{0, 1, 2}": 'columns "p_*"'}[
+            self.outcome
+        ]
+        return "\n".join(
+            [
+                self.declare,
+                f"variable y: {self.outcome}",
+                f"model score predicts y {{ {output}; {'inputs ' * bool(self.inputs)}{self.inputs} }}",
+                f"source old {{ {self.source} }}",
+                f"target new {{ {self.target}; {target} }}",
+                *(f"assume {line}" for line in self.assume.splitlines()),
+                *(f"claim {claim}" for claim in claims),
+            ]
+        )
+
+    def draw(self, size, seed):
+        random = np.random.default_rng([seed, size])
+        data = {
+            "old": self.sample_source(self.population(random, size, False), random),
+            "new": self.sample_target(self.population(random, size, True), random),
+        }
+        return data | {
+            name: self.population(random, max(40, int(size * part)), True)
+            for name, part in self.further.items()
+        }
+
+    def run(self, size, seed, claims):
+        data = self.draw(size, seed)
+        return shiftspec.run(shiftspec.parse(self.text(claims)), data)
+
+
+class Published(Scenario):
+    """The target is known only by a paper's table."""
+
+    def run(self, size, seed, claims):
+        data = self.draw(size, seed)
+        rows = data.pop("new")
+        table = f"size {size}; " + "; ".join(
+            f"E[{x}] = {rows[x].mean():.2f}; sd[{x}] = {rows[x].std():.2f}" for x in ("x0", "x1", "x2")
+        )
+        return shiftspec.run(shiftspec.parse(self.text(claims, table)), data)
+
+
+def columns(x, **others):
+    return {f"x{k}": x[:, k] for k in range(x.shape[1])} | others
+
+
+def coin(random, chances):
+    return (random.uniform(size=len(chances)) < chances).astype(np.int64)
+
+
+def linear(width=3, intercept=-0.5, shift=0.8):
+    def population(random, size, is_target):
+        x = random.normal(size=(size, width)) + is_target * shift / np.sqrt(width)
+        signal = x @ np.resize([1.0, 0.7, -0.4], width) * np.sqrt(3 / width)
+        return columns(
+            x,
+            score=expit(intercept + 0.8 * signal + 0.4 * x[:, 2]),
+            y=coin(random, expit(intercept + 1.2 * signal)),
+        )
+
+    return population
+
+
+def nonlinear(random, size, is_target):
+    x = random.normal(size=(size, 3))
+    if is_target:
+        x = np.column_stack(
+            [
+                0.7 * x[:, 0] + 0.5,
+                0.5 * x[:, 0] + 0.7 * x[:, 1],
+                0.6 * x[:, 2] + random.choice([-0.8, 0.8], size),
+            ]
+        )
+    margin = (
+        1.5 * np.sin(1.5 * x[:, 0]) + 1.2 * x[:, 0] * x[:, 1] - 0.7 * x[:, 2] ** 2 + 0.8 * (x[:, 1] > 0.3)
+    )
+    return columns(x, score=expit(0.9 * x[:, 0] + 0.4 * x[:, 1] - 0.3), y=coin(random, expit(margin)))
+
+
+def label_shift(before=0.4, after=0.2, separation=1.5):
+    def population(random, size, is_target):
+        y = coin(random, np.full(size, after if is_target else before))
+        signal = random.normal(size=size) * (1 + 0.3 * y) + separation * y
+        return {
+            "score": expit(1.8 * signal + 0.15 * signal * np.abs(signal) - 1.6).clip(1e-9, 1 - 1e-9),
+            "y": y,
+        }
+
+    return population
+
+
+def stratified_label_shift(random, size, is_target):
+    site = random.choice(3, size, p=[0.2, 0.3, 0.5] if is_target else [0.4, 0.35, 0.25])
+    y = coin(random, np.array([0.15, 0.3, 0.5] if is_target else [0.4, 0.5, 0.3])[site])
+    return {
+        "site": site,
+        "score": expit(random.normal(size=size) + np.array([2.2, 1.8, 1.6])[site] * y + 0.6 * site - 1.8),
+        "y": y,
+    }
+
+
+def with_gap(kind):
+    """A fifth of the target is unseen, and there the model is mostly wrong."""
+
+    def population(random, size, is_target):
+        x = random.normal(size=(size, 3))
+        outside = (random.uniform(size=size) < 0.2) & is_target
+        if kind == "range":
+            x[:, 1] = np.where(outside, random.uniform(2, 3, size), random.uniform(-2, 2, size))
+        elif kind == "joint":
+            quadrant = np.where(outside, 3, random.integers(0, 3, size))
+            x[:, 1], x[:, 2] = (
+                np.abs(x[:, 1]) * np.where(quadrant % 2, 1, -1),
+                np.abs(x[:, 2]) * np.where(quadrant // 2, 1, -1),
+            )
+        elif kind == "oblique":
+            across = np.where(outside, random.uniform(0.7, 1.5, size), random.uniform(-0.5, 0.5, size))
+            x[:, 2] = x[:, 1] + across
+        margin = 1.8 * x[:, 0] + 0.3 * x[:, 1]
+        return columns(
+            x,
+            site=np.where(outside & (kind == "level"), 2, random.integers(0, 2, size)),
+            score=expit(margin),
+            y=coin(random, expit(np.where(outside, -2, 1) * margin)),
+        )
+
+    return population
+
+
+def drifted_odds(random, size, is_target):
+    rows = linear()(random, size, is_target)
+    margin = -0.5 + 1.2 * (rows["x0"] + 0.7 * rows["x1"] - 0.4 * rows["x2"])
+    # The worst case for accuracy: the odds move against every call.
+    return rows | {
+        "y": coin(random, expit(margin + is_target * np.log(1.5) * np.where(rows["score"] >= 0.4, -1, 1)))
+    }
+
+
+def drifted_scores(random, size, is_target):
+    """Each class's scores are tilted by a factor between 1/1.3 and 1.3."""
+    rows = label_shift()(random, 4 * size, is_target)
+    kept = random.uniform(size=4 * size) < np.where(is_target & (rows["score"] < 0.4), 1 / 1.28, 1)
+    return {name: column[kept][:size] for name, column in rows.items()}
+
+
+def three_classes(shifted):
+    def population(random, size, is_target):
+        centres = np.array([[0, 0], [1.8, 0], [0.9, 1.6]])
+        if shifted == "labels":
+            y = random.choice(3, size, p=[0.2, 0.3, 0.5] if is_target else [0.4, 0.35, 0.25])
+            x = random.normal(size=(size, 2)) + centres[y]
+        else:
+            x = random.normal(size=(size, 2)) * 1.3 + [0.8, 0.4] + is_target * np.array([0.5, 0.6])
+            y = (x @ centres.T - (centres**2).sum(axis=1) / 2 + random.gumbel(size=(size, 3))).argmax(axis=1)
+        chances = softmax(1.4 * (x @ centres.T - (centres**2).sum(axis=1) / 2) + [0.3, 0, 0], axis=1)
+        return columns(x, y=y, **{f"p_{k}": chances[:, k] for k in range(3)})
+
+    return population
+
+
+def real_outcome(random, size, is_target):
+    x = random.normal(size=(size, 3)) + is_target * 0.4
+    y = x[:, 0] + 0.5 * x[:, 1] + 0.4 * x[:, 0] ** 2 + random.normal(size=size) * np.exp(0.2 * x[:, 2])
+    return columns(x, score=1.1 * x[:, 0] + 0.5 * x[:, 1] + 0.4, y=y)
+
+
+def real_label_shift(random, size, is_target):
+    y = random.normal(size=size) * (0.8 if is_target else 1) + 0.5 * is_target
+    return {"score": 0.8 * y + random.normal(size=size) * 0.5, "y": y}
+
+
+def finite_strata(random, size, is_target):
+    site = random.choice(4, size, p=[0.1, 0.2, 0.3, 0.4] if is_target else [0.4, 0.3, 0.2, 0.1])
+    y = coin(random, np.array([0.2, 0.3, 0.45, 0.6])[site])
+    return {"site": site, "score": expit(random.normal(size=size) + (2 - 0.3 * site) * y - 1), "y": y}
+
+
+def chained(random, size, is_target):
+    site = random.choice(4, size, p=[0.1, 0.2, 0.3, 0.4] if is_target else [0.4, 0.3, 0.2, 0.1])
+    stage = coin(random, 0.2 + 0.15 * site)
+    view = coin(random, 0.3 + 0.3 * stage + 0.25 * is_target)
+    y = coin(random, 0.15 + 0.4 * stage + 0.04 * site)
+    return {
+        "site": site,
+        "stage": stage,
+        "view": view,
+        "score": expit(random.normal(size=size) + (1 + view) * y - 1),
+        "y": y,
+    }
+
+
+def clustered(random, size, is_target):
+    patient = np.arange(size) // 5
+    x = (
+        0.8 * random.normal(size=(size // 5 + 1, 3))[patient]
+        + 0.6 * random.normal(size=(size, 3))
+        + is_target * 0.4
+    )
+    margin = -0.5 + 1.2 * x[:, 0] + 0.8 * x[:, 1] + 1.5 * random.normal(size=size // 5 + 1)[patient]
+    return columns(
+        x,
+        patient=patient,
+        score=expit(-0.4 + 0.9 * x[:, 0] + 0.5 * x[:, 1] + 0.2 * x[:, 2]),
+        y=coin(random, expit(margin)),
+    )
+
+
+def kept_with(chance, weighted=False):
+    def sample(rows, random):
+        chances = chance(rows)
+        kept = random.uniform(size=len(chances)) < chances
+        return {
+            name: column[kept] for name, column in (rows | ({"w": 1 / chances} if weighted else {})).items()
+        }
+
+    return sample
+
+
+def verified_with(chance):
+    return lambda rows, random: (
+        rows | {"y": np.where(random.uniform(size=len(rows["y"])) < chance(rows), rows["y"], np.nan)}
+    )
+
+
+def imperfect_reference(random, size, is_target):
+    rows = label_shift()(random, size, is_target)
+    if is_target:
+        rows["score"] = expit(logit(rows["score"]) - 0.7 * rows["y"])
+    return rows | {"recorded": coin(random, np.where(rows["y"], 0.9, 0.05))}
+
+
+def covariates(width, extra=""):
+    names = ", ".join(f"x{k}" for k in range(width))
+    return {
+        "declare": f"variable {names}: real\n{extra and f'variable {extra}: category'}",
+        "inputs": names,
+        "assume": f"invariant P(y | {names}{extra and f', {extra}'})",
+    }
+
+
+def with_assumption(width, assume):
+    return covariates(width) | {"assume": assume}
+
+
+SCORES = "invariant P(score | y)"
+SCENARIOS = {
+    "linear": Scenario(linear(), **covariates(3)),
+    "linear, 20 covariates": Scenario(linear(20), **covariates(20)),
+    "linear, rare outcome": Scenario(linear(intercept=-3.9), **covariates(3), threshold=0.05),
+    "nonlinear": Scenario(nonlinear, **covariates(3)),
+    "label shift": Scenario(label_shift(), SCORES),
+    "label shift, rare outcome": Scenario(label_shift(0.1, 0.04, 2), SCORES),
+    "label shift, weak score": Scenario(label_shift(separation=0.4), SCORES),
+    "label shift in strata": Scenario(
+        stratified_label_shift, "invariant P(score | y, site)", "variable site: category"
+    ),
+    "gap: new level": Scenario(
+        with_gap("level"), **covariates(3, "site"), bounded=True, sharp_accuracy_width=0.2
+    ),
+    "gap: new range": Scenario(with_gap("range"), **covariates(3), bounded=True, sharp_accuracy_width=0.2),
+    "gap: joint only": Scenario(with_gap("joint"), **covariates(3), bounded=True, sharp_accuracy_width=0.2),
+    "gap: oblique": Scenario(with_gap("oblique"), **covariates(3), bounded=True, sharp_accuracy_width=0.2),
+    "slack in odds": Scenario(
+        drifted_odds, **with_assumption(3, "invariant P(y | x0, x1, x2) within odds 1.5"), bounded=True
+    ),
+    "slack in label shift": Scenario(drifted_scores, f"{SCORES} within ratio 1.3", bounded=True),
+    "finite strata": Scenario(finite_strata, "invariant P(y, score | site)", "variable site: category"),
+    "chain": Scenario(
+        chained,
+        "invariant P(y, score | site, stage, view)\ninvariant P(stage | site)\nindependent(view, site | stage)",
+        "variable site: category\nvariable stage, view: binary",
+        target="observes site; P(view = 1 | stage = 0) = 0.55; P(view = 1 | stage = 1) = 0.85",
+    ),
+    "three classes": Scenario(three_classes("inputs"), **covariates(2), outcome="{0, 1, 2}"),
+    "three classes, label shift": Scenario(three_classes("labels"), SCORES, outcome="{0, 1, 2}"),
+    "real outcome": Scenario(real_outcome, **covariates(3), outcome="real"),
+    "real outcome, label shift": Scenario(real_label_shift, SCORES, outcome="real"),
+    "design: clusters": Scenario(
+        clustered, **covariates(3), source="cluster patient", target="cluster patient"
+    ),
+    "design: survey weights": Scenario(
+        linear(),
+        **covariates(3),
+        source="weight w",
+        sample_source=kept_with(lambda r: 0.3 + 0.7 * r["y"], True),
+    ),
+    "design: case-control": Scenario(
+        label_shift(0.25),
+        SCORES,
+        source="selected on y",
+        sample_source=kept_with(lambda r: 0.35 + 0.65 * r["y"]),
+    ),
+    "design: verified at random": Scenario(
+        linear(),
+        **with_assumption(3, "missing y at random given score for new"),
+        sample_target=verified_with(lambda r: 0.3 + 0.6 * r["score"]),
+    ),
+    "design: verified, unexplained": Scenario(
+        linear(),
+        **with_assumption(3, ""),
+        bounded=True,
+        sample_target=verified_with(lambda r: 0.8 + 0.2 * r["y"]),
+    ),
+    "design: verified, with slack": Scenario(
+        linear(),
+        **with_assumption(3, "missing y at random given score within odds 2 for new"),
+        bounded=True,
+        sample_target=verified_with(lambda r: 0.5 + 1 / 6 * r["y"]),
+    ),
+    "design: imperfect reference": Scenario(
+        imperfect_reference,
+        "invariant P(recorded | y)\nindependent(recorded, score | y) for new",
+        "variable recorded: binary",
+    ),
+    "design: published table": Published(
+        linear(), **with_assumption(3, "invariant P(y | x0, x1, x2)\ntilted by x0, x1, x2")
+    ),
+    "design: audit sample": Scenario(
+        linear(), **with_assumption(3, ""), target="sample audit { }", further={"audit": 0.25}
+    ),
+}
