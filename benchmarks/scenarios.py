@@ -112,6 +112,11 @@ def linear(width=3, intercept=-0.5, shift=0.8):
     return population
 
 
+def calibrated(random, size, is_target):
+    rows = linear()(random, size, is_target)
+    return rows | {"y": coin(random, rows["score"])}
+
+
 def nonlinear(random, size, is_target):
     x = random.normal(size=(size, 3))
     if is_target:
@@ -298,6 +303,7 @@ SCENARIOS = {
     "linear": Scenario(linear(), **covariates(3)),
     "linear, 20 covariates": Scenario(linear(20), **covariates(20)),
     "linear, rare outcome": Scenario(linear(intercept=-3.9), **covariates(3), threshold=0.05),
+    "linear, calibrated model": Scenario(calibrated, **covariates(3)),
     "nonlinear": Scenario(nonlinear, **covariates(3)),
     "label shift": Scenario(label_shift(), SCORES),
     "label shift, rare outcome": Scenario(label_shift(0.1, 0.04, 2), SCORES),

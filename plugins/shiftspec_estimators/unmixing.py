@@ -74,10 +74,7 @@ def _chances(
     model = classify(
         as_sample(channel), hidden, int(hidden.max()) + 1, [*equation.signal, *step.strata], outputs, seed
     )
-    flexible = max(len(regression.coefficients) for regression in model.predictor.regressions) > 6
-    return (model.own() if flexible else model(channel.rows)).astype(np.float64), model(seen.rows).astype(
-        np.float64
-    )
+    return model.own().astype(np.float64), model(seen.rows).astype(np.float64)
 
 
 def _cells(

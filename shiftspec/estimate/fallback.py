@@ -10,7 +10,7 @@ from shiftspec.estimate.evaluation import Refusal
 from shiftspec.estimate.execution import Executor
 from shiftspec.estimate.registry import Choice, PluginFault, declines
 from shiftspec.identify.judge import Judge
-from shiftspec.identify.numbers import bearing_on, roots
+from shiftspec.identify.numbers import bearing_on
 from shiftspec.identify.planner import Planner
 from shiftspec.language.expr import (
     Curve,
@@ -19,6 +19,7 @@ from shiftspec.language.expr import (
     base_variables,
     conjunction,
     operands,
+    roots,
     terms,
     tests_in,
     walk,

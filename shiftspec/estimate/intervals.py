@@ -19,6 +19,7 @@ from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import arithmetic_parts, conditions_of
 
 UNSEEN_ROW = 0.5  # of the worst row possible, when the sample's own spread suggests a milder one
+WORST_SEEN = 0.7
 WIDEST_SCORED = 2.5  # no row is likely to reach the far end of a range wider than this
 
 
@@ -60,7 +61,9 @@ class Spread:
     variance: float
     freedom: float
     steps: tuple[float, float]  # how far one more row could pull the estimate down, and up
-    drift: tuple[float, float]  # how far noise under an `abs` has pushed it up, and down
+    drift: tuple[
+        float, float
+    ]  # how far to move each limit outwards, because noise under an `abs` inflates it
     reach: tuple[float, float]  # the least and greatest value under the estimator's far laws
 
     def limit(self, side: int, level: float) -> float:
@@ -73,7 +76,7 @@ class Spread:
         near, far = abs(self.ends[side] - value), abs(self.ends[1 - side] - value)
         # The step that a row would make if rows were as coarse as this variance allows.
         own = 0.0 if far == math.inf or not far else variance / (far + variance / near) if near else 0.0
-        step = min(max(own, self.steps[side]), near)
+        step = min(max(min(own, math.sqrt(variance)), self.steps[side]), near)
         found = (
             _quantile(level if side else 1 - level, value + sign * step, variance + step**2, low, high)
             + sign * self.drift[side]
@@ -100,9 +103,9 @@ def _quantile(level: float, mean: float, variance: float, low: float, high: floa
     return mean + quantiles.normal(level) * math.sqrt(variance)
 
 
-def _lifted(size: float, error: float) -> float:
-    """How much noise adds to the absolute value of an estimate, at a cautious guess of its true size."""
-    ratio = max(size / error - 1, 0) if error else math.inf
+def _lifted(size: float, error: float, caution: float) -> float:
+    """How much noise adds to the absolute value of an estimate, if its true size is `caution` errors from the estimate."""
+    ratio = max(size / error + caution, 0) if error else math.inf
     return (
         error * (math.sqrt(2 / math.pi) * math.exp(-(ratio**2) / 2) - ratio * math.erfc(ratio / math.sqrt(2)))
         if ratio < 6
@@ -128,19 +131,27 @@ def spread_of(point: Point, unseen: float = 0.0) -> Spread:
                 for side, room in enumerate((value - low, high - value)[:: 1 if slopes[term] > 0 else -1]):
                     steps[side] = max(steps[side], weight * room)
             elif rows < math.inf:
-                freedom = min(freedom, max(rows - 1, 1) / (1 + isinstance(term, Curve)))
+                freedom = min(freedom, max(rows - 1, 1))
                 variance = (
                     math.inf
                     if flat and rows < math.inf and len(point.laws) == 1 and high - low == math.inf
                     else variance
                 )
                 steps = [max(step, min(high - low, 1) * flat / (rows + 1)) for step in steps]
+    if any(
+        high - low > WIDEST_SCORED
+        for low, high in (limits(term) for term in point.laws if not isinstance(term, Curve))
+    ):
+        # Where no worst row exists, the worst seen stands in for it (Fay and Feuer, 1997).
+        steps = [max(step, WORST_SEEN * seen) for step, seen in zip(steps, influence.largest(), strict=True)]
     for part in arithmetic_parts(point.quantity):
         if isinstance(part, Op) and part.name == "abs" and part in measured.values and slopes[part]:
             error = math.sqrt(influence_on(point, part.args[0]).variance()[0])
-            drift[slopes[part] < 0] += (
-                abs(slopes[part]) * _lifted(float(measured.values[part]), error) if error < math.inf else 0
-            )
+            for side, caution in zip((slopes[part] < 0, slopes[part] > 0), (-1, 1), strict=True):
+                if error < math.inf:
+                    drift[side] -= math.copysign(
+                        slopes[part] * _lifted(float(measured.values[part]), error, caution), caution
+                    )
     reach = [math.inf, -math.inf]
     for law in set(point.laws.values()):
         for far in law.extremes:

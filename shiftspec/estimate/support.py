@@ -7,8 +7,8 @@ widen the interval and leave the verdict alone.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from itertools import combinations
+from functools import cached_property, partial
+from itertools import combinations, product
 
 import numpy as np
 from attrs import frozen
@@ -24,7 +24,7 @@ from shiftspec.learn.fitting import discriminate
 RISK = 0.01
 SHELL = 10  # source rows just outside a region, against which its edge is judged
 WEIGHTY = 2.4  # times 1 / sqrt(source rows)
-ABRUPT = 2.5
+ABRUPT = 2.2
 ROUNDS = 6
 SEARCHED_ROWS = 8000
 
@@ -123,9 +123,9 @@ class _Search:
             count, more = self.count(mask), (1 + inside) * (1 + chosen / 4)
             if count >= self.too_many(regions) * (1 + inside / 2):
                 shell = self.count(wanted > deepest[inside + SHELL]) - count
-                if self.share(mask) >= more * WEIGHTY / math.sqrt(self.sizes[0]) or count >= more * ABRUPT * (
-                    shell + 1
-                ):
+                if self.share(mask) >= more * WEIGHTY / math.sqrt(self.sizes[0]) or count >= (
+                    1 + inside
+                ) * ABRUPT * (shell + 1):
                     return float(deepest[inside]), True
         return (float(deepest[0]), False) if (wanted > deepest[0]).any() else None
 
@@ -145,8 +145,8 @@ class _Search:
                 yield Finding(
                     blank,
                     self.count(blank) >= self.too_many(len(reals)),
-                    lambda expr=expr: f"missing({show(expr)})",
-                )  # type: ignore[misc]
+                    partial(str, f"missing({show(expr)})"),
+                )
             few, some = (
                 np.sort(values[:: max(1, len(values) // (4 * SEARCHED_ROWS))]) for values in (lent, wanted)
             )
@@ -183,6 +183,32 @@ class _Search:
         for box, held in best_boxes(sides, few, some):
             if held * self.sizes[1] >= self.too_many(len(sides)) and held * len(some) >= 12:
                 yield from filter(None, [self.in_box(box, len(sides) ** len(box) / math.factorial(len(box)))])
+
+    def off_trend(self, reals: Sequence[Expr]) -> Iterator[Finding]:
+        """Each variable's distance from its regression on the others: the way out of a band of correlated values."""
+        few, some = (
+            np.column_stack([s.rows[e][:: max(1, len(s) // SEARCHED_ROWS)] for e in reals])
+            for s in (self.donor, self.target)
+        )
+        few = few[~np.isnan(few).any(axis=1)]
+        if len(few) < 20 * len(reals):
+            return
+        centre, scale = few.mean(axis=0), few.std(axis=0) + 1e-12
+        few, some = (few - centre) / scale, np.nan_to_num((some - centre) / scale)
+        directions = np.linalg.inv(few.T @ few / len(few) + 1e-6 * np.eye(len(reals)))
+        for place, sign in product(np.flatnonzero(np.diag(directions) > 1.3), (1, -1)):
+            direction = sign * directions[place]
+            if (some @ direction > np.sort(few @ direction)[-3]).sum() >= 10:
+                lent, wanted = (
+                    np.fmax(
+                        sum(s.rows[e] * k for e, k in zip(reals, direction / scale, strict=True)), -np.inf
+                    )
+                    for s in (self.donor, self.target)
+                )
+                if found := self.beyond(lent, wanted, 2 * len(reals), chosen=True):
+                    partner = reals[int(np.argsort(-np.abs(direction) * (np.arange(len(reals)) != place))[0])]
+                    words = f"{show(reals[place])} is {'higher' if sign > 0 else 'lower'} than the source ever has it for such values of {show(partner)}"
+                    yield Finding(wanted > found[0], found[1], partial(str, words))
 
     def learnt(self, given: Sequence[Expr], hints: Sequence[Expr], seed: int) -> Finding | None:
         """The top of a fitted density ratio: a region of any shape."""
@@ -256,7 +282,11 @@ def find_gap(target: Sample, donor: Sample, given: Sequence[Expr], hints: Sequen
         findings = (
             tails
             if any(f.is_gap for f in tails) or len(given) < 2
-            else [*tails, *search.boxes([*reals, *finite])]
+            else [
+                *tails,
+                *search.boxes([*reals, *finite]),
+                *(search.off_trend(reals) if len(reals) > 1 else ()),
+            ]
         )
         shaped = None
         if (len(given) > 1 or not reals) and not (

@@ -13,7 +13,7 @@ from shiftspec.findings import Answer, Bounded, Identified, Outcome, Reasoning, 
 from shiftspec.identify.carrying import conditioned, proof_of
 from shiftspec.identify.counted import generously
 from shiftspec.identify.knowledge import conditions_of
-from shiftspec.identify.numbers import bearing_on, classes_of, range_of, roots
+from shiftspec.identify.numbers import bearing_on, classes_of, range_of
 from shiftspec.identify.questions import Question
 from shiftspec.identify.refutation import is_impossible
 from shiftspec.identify.solving import stated_gap
@@ -30,6 +30,7 @@ from shiftspec.language.expr import (
     causes,
     conjunction,
     op,
+    roots,
 )
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Assumption, Factor, Invariance, Slack

@@ -10,13 +10,13 @@ import numpy as np
 from attrs import evolve
 
 from shiftspec.findings import Ends
-from shiftspec.identify.numbers import bearing_on, only_facts, problem_for, range_of, roots
+from shiftspec.identify.numbers import bearing_on, only_facts, problem_for, range_of
 from shiftspec.identify.planner import Planner
 from shiftspec.identify.refutation import refutation
 from shiftspec.identify.slackening import least
 from shiftspec.identify.substitution import substituted
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Curve, Expr, Mean, Number, Op, conjunction, terms
+from shiftspec.language.expr import Curve, Expr, Mean, Number, Op, conjunction, roots, terms
 from shiftspec.language.spec import Domain, Fact
 from shiftspec.law import quantiles
 from shiftspec.metrics.curves import Undefined

@@ -7,9 +7,9 @@ from functools import lru_cache, partial
 import numpy as np
 from attrs import evolve, frozen
 
-from shiftspec.identify.numbers import bearing_on, classes_of, ignorance, outcomes_in, roots, statements_for
+from shiftspec.identify.numbers import bearing_on, classes_of, ignorance, outcomes_in, statements_for
 from shiftspec.identify.planner import Planner
-from shiftspec.language.expr import Expr, Op, Role, Variable, base_variables, terms, walk
+from shiftspec.language.expr import Expr, Op, Role, Variable, base_variables, roots, terms, walk
 from shiftspec.language.spec import KnownLaw, MissingAtRandom, Slack
 from shiftspec.law.rows import Array, Rows
 from shiftspec.metrics.curves import Undefined
@@ -326,14 +326,16 @@ def spread_of(planner: Planner, quantity: Expr) -> Spread:
                         thorough=len(shape.merged) < 8 and not found,
                     )
                 )
-                if not found[-1].as_if_ignorant or space.size > 100:
+                if (not found[-1].as_if_ignorant or space.size > 100) and (
+                    found[-1].width > APART or not space.functions
+                ):
                     break  # another draw could only show limits that these numbers happen not to impose
         except (OverBudget, Undefined) as error:
             reason = reason if tried[:-1] else str(error)
             continue
         apart = [spread for spread in found if spread.width > APART]
         if apart:
-            return evolve(apart[0], as_if_ignorant=all(spread.as_if_ignorant for spread in found))
+            return evolve(apart[0], as_if_ignorant=all(spread.as_if_ignorant for spread in apart))
         if found and _proves_one_value(found[0], quantity):
             return found[0]
         reason = "no proof was found, and no two worlds that disagree"

@@ -6,25 +6,20 @@ from fractions import Fraction
 
 from shiftspec.identify.planner import Route
 from shiftspec.identify.stated import stated_factors
-from shiftspec.language.expr import ZERO, Number, Op, Term, op, walk
+from shiftspec.language.expr import Number, Term, tests_in
 from shiftspec.language.spec import KnownLaw
 from shiftspec.law.rows import Rows, merged, pairs, shared_groups, totals
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import measure, term_value
 from shiftspec.plan import Plan, Setting, Take
 from shiftspec.worlds.laws import quadrature
-from shiftspec.worlds.regions import cuts_of
+from shiftspec.worlds.regions import cuts_of, turning_points
 from shiftspec.worlds.simplex import rational
 
 
 def under_law(term: Term, law: KnownLaw) -> Number | None:
     low, high = map(float, law.variable.type.limits)
-    kinks = [
-        op(">", *(*p.args, ZERO)[:2])
-        for p in walk([term])
-        if isinstance(p, Op) and p.name in ("abs", "min", "max")
-    ]
-    cuts = [*cuts_of(law.variable, [term, *kinks]), low, high]
+    cuts = [*cuts_of(law.variable, [term]), *turning_points(law.variable, [term]), low, high]
     values = []
     for reach in (30, 60):  # an integral that depends on how far out we go does not exist
         rows = quadrature(law, cuts, reach)
@@ -39,7 +34,11 @@ def under_law(term: Term, law: KnownLaw) -> Number | None:
     if not math.isclose(*values, rel_tol=1e-8, abs_tol=1e-12):
         return None
     return (
-        rational(values[1], 1e-13) if abs(values[1]) > 1e-9 else Fraction(0) if not cuts[:-2] else values[1]
+        rational(values[1], 1e-13)
+        if abs(values[1]) > 1e-9
+        else Fraction(0)
+        if not tests_in([term])
+        else values[1]
     )
 
 

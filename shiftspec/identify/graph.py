@@ -27,7 +27,10 @@ class AssumptionGraph:
         self.setting = setting
         mentioned = [expr for assumption in setting.assumptions for expr in variables_of(assumption)]
         self.nodes = Nodes([*setting.spec.variables.values(), *mentioned])
-        self.small = len(setting.assumptions) <= FEW_ASSUMPTIONS
+        self.small = (
+            sum(len(a.body.parents) / 2 if isinstance(a.body, Diagram) else 1 for a in setting.assumptions)
+            <= FEW_ASSUMPTIONS
+        )
         self.stated = [(assumption, 1 << place) for place, assumption in enumerate(setting.assumptions)]
         self.diagrams = [
             (SelectionDiagram(a.body, self.nodes), a, bit)

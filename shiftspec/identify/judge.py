@@ -76,14 +76,14 @@ class Judge:
             tuple(Alternative(tuple(a.name for a in r.uses)) for r in routes[1:]),
         )
 
-    def settled_by_facts(self, quantity: Expr) -> Identified | Undecided | None:
+    def settled_by_facts(self, quantity: Expr, quickly: bool = False) -> Identified | Undecided | None:
         """An answer that no sample could change."""
         simpler, constant = self.by_cancelling(quantity)
         if constant or not self.setting.states_numbers:
             return constant
         from shiftspec.identify.solving import one_value
 
-        return one_value(self.planner, quantity, simpler)
+        return one_value(self.planner, quantity, simpler, quickly)
 
     def verdict(self, quantity: Expr, with_repairs: bool = True) -> Verdict:
         if self.refuted:
@@ -105,7 +105,7 @@ class Judge:
         def test(changed: Setting) -> bool:
             judge = Judge(changed)
             found = bool(judge.planner.routes(quantity)) or isinstance(
-                judge.settled_by_facts(quantity), Identified
+                judge.settled_by_facts(quantity, quickly=True), Identified
             )
             if found and changed.states_numbers:
                 from shiftspec.identify.refutation import refutation
@@ -170,7 +170,11 @@ class Judge:
             from shiftspec.identify.solving import with_stated_gap
 
             answer = with_stated_gap(self.setting, question, answer)
-            beside = None if question.in_source is None else self.settled_by_facts(question.in_source)
+            beside = (
+                None
+                if question.in_source is None
+                else self.settled_by_facts(question.in_source, quickly=True)
+            )
             if isinstance(beside, Identified) and beside.value is not None:
                 answer = evolve(answer, source=Figure(float(beside.value)))
         if question.requirement and (ends := interval or exact):

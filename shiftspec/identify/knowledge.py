@@ -16,7 +16,7 @@ from shiftspec.language.spec import Factor, MissingAtRandom, Slack, Tilt
 from shiftspec.plan import Equation, Observation, Plan, Reweight, Take, Unmix
 
 NOTHING = Factor(())
-MOST_UNMIXINGS = 400
+MOST_UNMIXINGS = 250
 
 
 class Knowledge:

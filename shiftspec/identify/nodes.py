@@ -14,6 +14,7 @@ from shiftspec.language.expr import (
     base_variables,
     causes,
     operands,
+    roots,
     tests_a_number,
     walk,
 )
@@ -55,6 +56,7 @@ class Nodes:
         self.inputs: dict[int, int] = {}  # what a node is an unknown function of
         self.rules: list[tuple[int, int, bool]] = []  # these nodes fix that one; and we know how
         self.closures: dict[tuple[int, bool], int] = {}
+        self.capacities: dict[int, float] = {}
         wanted = dict.fromkeys(named)
         for expr in walk(wanted, causes):
             if expr in wanted or isinstance(expr, Variable):
@@ -166,14 +168,18 @@ class Nodes:
         return tuple(self.listed(self.essential(mask)))
 
     def capacity(self, mask: int) -> float:
+        if mask not in self.capacities:
+            self.capacities[mask] = self.most_values(mask)
+        return self.capacities[mask]
+
+    def most_values(self, mask: int) -> float:
         """The most values that these can take together."""
         mask = self.essential(mask, known_only=False)
         own = math.prod(
             min(_levels(expr), self.source_capacity(bit))
             for bit, expr in zip(bits(mask), self.listed(mask), strict=True)
         )
-        roots = [e for e in walk(self.listed(mask), causes) if isinstance(e, Variable) and not causes(e)]
-        return min(own, math.prod(map(_levels, roots)))
+        return min(own, math.prod(_levels(v) for v in roots(self.listed(mask)) if not causes(v)))
 
     def source_capacity(self, bit: int) -> float:
         below = self.parts.get(bit, self.inputs.get(bit))

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from attrs import evolve, frozen
 
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Expr, Number, Variable, base_variables, causes, walk
+from shiftspec.language.expr import Expr, Number, Variable, base_variables, roots
 from shiftspec.language.spec import Domain
 from shiftspec.metrics.curves import Undefined
 from shiftspec.plan import Setting
@@ -16,22 +16,18 @@ from shiftspec.worlds.problem import End, NoWorld, Problem
 from shiftspec.worlds.regions import only_means_matter
 from shiftspec.worlds.simplex import rational
 from shiftspec.worlds.space import Shape, Space, space_for
-from shiftspec.worlds.statements import Stated, Statement, blind_to, mentions, statements_of
+from shiftspec.worlds.statements import Stated, Statement, blind_to, idle_variables, mentions, statements_of
 from shiftspec.worlds.verify import World, fits
 
 SMALL_SPACE = 256
 ONE_VALUE = 1e-9
 
 
-def roots(exprs: Iterable[Expr]) -> set[Variable]:
-    return {part for part in walk(exprs, causes) if isinstance(part, Variable)}
-
-
 def components(statements: Sequence[Statement]) -> list[tuple[set[Variable], list[Statement]]]:
     """Statements that share no variable cannot bear on one another."""
     found: list[tuple[set[Variable], list[Statement]]] = []
     for statement in statements:
-        variables = roots(mentions(statement))
+        variables = set(statement.variables)
         touching = [part for part in found if not part[0].isdisjoint(variables)]
         found = [part for part in found if part[0].isdisjoint(variables)]
         found.append(
@@ -44,11 +40,16 @@ def components(statements: Sequence[Statement]) -> list[tuple[set[Variable], lis
 
 
 def bearing_on(exprs: Iterable[Expr], statements: Sequence[Statement]) -> list[Statement]:
-    variables = roots(exprs)
-    kept = {
-        id(s) for members, part in components(statements) if not members.isdisjoint(variables) for s in part
-    }
-    return [statement for statement in statements if id(statement) in kept]
+    variables, pending, reached = roots(exprs), list(statements), 0
+    while len(variables) > reached:
+        reached, waiting = len(variables), []
+        for statement in pending:
+            if variables.isdisjoint(statement.variables):
+                waiting.append(statement)
+            else:
+                variables |= statement.variables
+        pending = waiting[::-1]
+    return [statement for statement in statements if not variables.isdisjoint(statement.variables)]
 
 
 def classes_of(setting: Setting) -> frozenset[Variable]:
@@ -56,12 +57,21 @@ def classes_of(setting: Setting) -> frozenset[Variable]:
     return frozenset(v for model in models for v in (model.outcome, model.output))
 
 
-@lru_cache(maxsize=64)
-def _finite_problem(
-    setting: Setting, statements: tuple[Statement, ...], variables: tuple[Variable, ...], regular: bool
+@lru_cache(maxsize=128)
+def _problem(
+    setting: Setting,
+    statements: tuple[Statement, ...],
+    exprs: tuple[Expr, ...],
+    shape: tuple[int, frozenset[Variable]],
+    regular: bool,
 ) -> Problem:
-    space = space_for(statements, variables, classes=classes_of(setting))
-    return Problem(statements, space, partial(fits, setting=setting), regular=regular)
+    space = space_for(statements, exprs, shape=Shape(shape[0], idle=shape[1]), classes=classes_of(setting))
+    try:
+        return Problem(statements, space, partial(fits, setting=setting), regular=regular)
+    except NoWorld:
+        if only_means_matter([e for s in statements for e in mentions(s)]):
+            raise
+        raise OverBudget("no stand-in for its real variables meets the stated facts") from None
 
 
 def problem_for(
@@ -72,18 +82,18 @@ def problem_for(
     regular: bool = False,
 ) -> Problem:
     """On finite variables the cells do not depend on the question, so claims share one problem."""
+    idle = idle_variables(statements, exprs)
     variables = sorted(
         base_variables([*exprs, *(e for s in statements for e in mentions(s))]), key=lambda v: v.name
     )
-    if all(v.type.finite and not v.type.open for v in roots(variables)):
-        return _finite_problem(setting, tuple(statements), tuple(variables), regular)
-    space = space_for(statements, exprs, shape=Shape(variant), classes=classes_of(setting))
-    try:
-        return Problem(statements, space, partial(fits, setting=setting), regular=regular)
-    except NoWorld:
-        if only_means_matter([e for s in statements for e in mentions(s)]):
-            raise
-        raise OverBudget("no stand-in for its real variables meets the stated facts") from None
+    finite = all(v.type.finite and not v.type.open for v in roots(variables) - idle)
+    return _problem(
+        setting,
+        tuple(statements),
+        tuple(variables if finite else exprs),
+        (variant * (not finite), idle),
+        regular,
+    )
 
 
 def local_problem(setting: Setting, exprs: Sequence[Expr]) -> Problem:
@@ -92,7 +102,7 @@ def local_problem(setting: Setting, exprs: Sequence[Expr]) -> Problem:
     if not any(isinstance(s, Stated) for s in statements) or not _is_small(setting, statements, exprs):
         variables = roots(exprs)
         statements = [
-            s for s in statements if isinstance(s, Stated) and not variables.isdisjoint(roots(mentions(s)))
+            s for s in statements if isinstance(s, Stated) and not variables.isdisjoint(s.variables)
         ]
     return problem_for(setting, statements, exprs)
 
@@ -100,8 +110,16 @@ def local_problem(setting: Setting, exprs: Sequence[Expr]) -> Problem:
 def _is_small(
     setting: Setting, statements: Sequence[Statement], exprs: Sequence[Expr], most: int = SMALL_SPACE
 ) -> bool:
+    if len(frozenset().union(*(statement.variables for statement in statements))) > 16:
+        return False
     try:
-        space_for(statements, exprs, classes=classes_of(setting), most=most)
+        space_for(
+            statements,
+            exprs,
+            shape=Shape(idle=idle_variables(statements, exprs)),
+            classes=classes_of(setting),
+            most=most,
+        )
     except OverBudget:
         return False
     return True
@@ -146,11 +164,10 @@ class Range:
         )
 
 
-def range_of(
-    setting: Setting, quantity: Expr, regular: bool = False, statements: Sequence[Statement] | None = None
-) -> Range:
+@lru_cache(maxsize=64)
+def range_of(setting: Setting, quantity: Expr, regular: bool = False) -> Range:
     """An end that moves when the stand-ins change is their doing, and gives way to the quantity's own limit."""
-    statements = statements_for(setting, [quantity]) if statements is None else statements
+    statements = statements_for(setting, [quantity])
     problem = problem_for(setting, statements, [quantity], regular=regular)
     try:
         ends = problem.extremes(quantity)

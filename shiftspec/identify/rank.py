@@ -17,6 +17,8 @@ def separates(graph: AssumptionGraph, role: Role, hidden: int, strata: int, sign
     needed = nodes.capacity(hidden)
     if needed == math.inf:
         return _complete(graph, role, hidden, strata, signals)
+    if sum(nodes.capacity(signal) - 1 for signal in signals) + 1 < needed:
+        return False
     offered = [_capacity(graph, role, hidden, strata, signal) for signal in signals]
     if sum(offered) - len(offered) + 1 < needed or (
         needed >= MANY and max(offered) < math.inf and not _is_decision(graph, hidden, signals)
@@ -27,6 +29,8 @@ def separates(graph: AssumptionGraph, role: Role, hidden: int, strata: int, sign
         isinstance(e, Variable) and not e.definition for e in everything
     )
     independence = graph.independent[role]
+    if plain and needed <= 2 and not graph.small:
+        return True
     if plain and (
         max(offered) == math.inf or (len(signals) == 1 and not (independence.stated or independence.diagrams))
     ):

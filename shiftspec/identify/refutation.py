@@ -6,9 +6,9 @@ from fractions import Fraction
 from attrs import evolve
 
 from shiftspec.findings import Refuted
-from shiftspec.identify.numbers import components, problem_for, roots
+from shiftspec.identify.numbers import components, problem_for
 from shiftspec.identify.slackening import Kind, kinds_for, least, with_slack
-from shiftspec.language.expr import Number
+from shiftspec.language.expr import Number, roots
 from shiftspec.language.printing import number
 from shiftspec.language.spec import Assumption, Fact, Invariance, Slack
 from shiftspec.plan import Setting
@@ -20,6 +20,7 @@ from shiftspec.worlds.statements import (
     Link,
     Stated,
     Statement,
+    idle_variables,
     line_of,
     mentions,
     span_of,
@@ -38,7 +39,8 @@ def is_impossible(setting: Setting, statements: Sequence[Statement]) -> bool:
             problem.any_world(trusting=True)
         except NoWorld:
             if all(
-                v.type.finite and not v.type.open for v in roots(e for s in statements for e in mentions(s))
+                v.type.finite and not v.type.open
+                for v in roots(e for s in statements for e in mentions(s)) - idle_variables(statements, ())
             ):
                 return True
             continue
@@ -53,7 +55,7 @@ def _pieces(statements: Sequence[Statement]) -> Iterator[list[Statement]]:
     for _, part in components(statements):
         if any(isinstance(s, Stated) for s in part):
             yield part
-            scopes = [frozenset(roots(mentions(s))) for s in part]
+            scopes = [s.variables for s in part]
             if len(frozenset().union(*scopes)) > 4:
                 for scope in dict.fromkeys(scopes):
                     local = [s for s, own in zip(part, scopes, strict=True) if own <= scope]

@@ -25,7 +25,6 @@ from shiftspec.identify.numbers import (
     outcomes_in,
     problem_for,
     range_of,
-    roots,
     statements_for,
     widest,
 )
@@ -37,7 +36,7 @@ from shiftspec.identify.supports import uncovered
 from shiftspec.identify.witnesses import tables_of
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.diagnostics import listing
-from shiftspec.language.expr import Curve, Expr, Mean, base_variables, terms
+from shiftspec.language.expr import Curve, Expr, Mean, base_variables, roots, terms
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Assumption, Factor, Invariance
 from shiftspec.metrics.curves import Undefined
@@ -48,6 +47,8 @@ from shiftspec.worlds.problem import NoWorld
 from shiftspec.worlds.statements import Link, Stated, mentions, statements_of
 
 FEW = 4
+FEW_EQUATIONS = "too few equations: what is known limits the claim without fixing it"
+GAP = "support gap: the target has values that the source cannot"
 BY_EQUATIONS = "The stated facts and the assumptions are equations in the cells of the two laws, and all their solutions give this value."
 OVERLAP = "overlap: whatever the spec allows in a domain does occur there"
 
@@ -79,7 +80,14 @@ def _same_range(
 ) -> list[tuple[Assumption, ...]]:
     def enough(chosen: Sequence[Assumption]) -> bool:
         with suppress(OverBudget, NoWorld, Undefined):
-            other = range_of(evolve(setting, assumptions=tuple(chosen)), quantity, regular)
+            fewer = evolve(setting, assumptions=tuple(chosen))
+            if (
+                found.is_point
+                and not regular
+                and problem_for(fewer, statements_for(fewer, [quantity]), [quantity]).varies(quantity)
+            ):
+                return False
+            other = range_of(fewer, quantity, regular)
             return other.low >= found.low - 1e-8 and other.high <= found.high + 1e-8
         return False
 
@@ -91,11 +99,15 @@ def _undefined(reason: Exception) -> Undecided:
     return Undecided(f"it is undefined in every world: {detail}")
 
 
-def _range_if_narrow(setting: Setting, quantity: Expr, has_formula: bool) -> tuple[Range | None, bool]:
+def _range_if_narrow(
+    setting: Setting, quantity: Expr, has_formula: bool, quickly: bool
+) -> tuple[Range | None, bool]:
     """None if a quick look finds two values. Also whether it takes overlap to leave only one."""
     statements = statements_for(setting, [quantity])
     if problem_for(setting, statements, [quantity]).is_polytope:
         return range_of(setting, quantity), False
+    if quickly:
+        return None, False
     try:
         regular = problem_for(setting, statements, [quantity], regular=True)
     except NoWorld:
@@ -108,7 +120,10 @@ def _range_if_narrow(setting: Setting, quantity: Expr, has_formula: bool) -> tup
     return plain, False
 
 
-def one_value(planner: Planner, quantity: Expr, simpler: Substituted) -> Identified | Undecided | None:
+def one_value(
+    planner: Planner, quantity: Expr, simpler: Substituted, quickly: bool
+) -> Identified | Undecided | None:
+    """`quickly` leaves out every search, and the account of which assumptions were needed."""
     setting = planner.setting
     routes = planner.routes(quantity)
     stated = {seen.name for seen in planner.stated}
@@ -118,7 +133,7 @@ def one_value(planner: Planner, quantity: Expr, simpler: Substituted) -> Identif
         return None
     try:
         try:
-            found, regular = _range_if_narrow(setting, simpler.quantity, bool(on_facts))
+            found, regular = _range_if_narrow(setting, simpler.quantity, bool(on_facts), quickly)
         except OverBudget:
             found = None
         if found is None:
@@ -128,7 +143,9 @@ def one_value(planner: Planner, quantity: Expr, simpler: Substituted) -> Identif
         return _undefined(reason)
     if not found.is_point or not any(end.witness for end in found.ends):
         return None
-    best, *others = _same_range(setting, simpler.quantity, found, regular)
+    best, *others = (
+        [setting.assumptions] if quickly else _same_range(setting, simpler.quantity, found, regular)
+    )
     uses = tuple(a for a in setting.assumptions if a in (*best, *simpler.uses))
     route = next((r for r in on_facts if r.uses == uses), None)
     why = (
@@ -160,9 +177,7 @@ def cause_of(planner: Planner, quantity: Expr, impossible: bool) -> tuple[str, t
     ranges = ["facts given as ranges"] * any(
         fact.low < fact.high for domain in setting.domains for fact in domain.facts
     )
-    return listing(
-        [*slack, *ranges]
-    ) or "too few equations: what is known limits the claim without fixing it", bearing
+    return listing([*slack, *ranges]) or FEW_EQUATIONS, bearing
 
 
 def _stated_range(setting: Setting, quantity: Expr, low: float, high: float) -> tuple[float, float]:
@@ -229,11 +244,17 @@ def without_proof(
     sharp = bool(found and uses is not None and found.sharp) or (reached and (impossible or not sampled))
     cause, bearing = cause_of(planner, asked, impossible)
     uses = tuple(a for a in setting.assumptions if a in (*(bearing if uses is None else uses), *simpler.uses))
-    shown = [
-        v.name
-        for v in setting.spec.variables.values()
-        if v in roots([quantity]) | (relevant if len(relevant) < 5 else set()) and v in problem.space.points
+    conditions = roots(
+        e
+        for s in problem.statements
+        if isinstance(s, Link) and not roots([quantity]).isdisjoint(roots(s.of))
+        for e in s.given
+    )
+    telling = [
+        *sorted(conditions - roots([quantity]), key=show),
+        *(v for v in setting.spec.variables.values() if v in roots([quantity])),
     ]
+    shown = [v.name for v in telling if v in problem.space.points and v.type.kind != "opaque"]
     return (Impossible if impossible else Bounded)(
         cause,
         Reasoning(uses, shift=shift_of(uses, setting)),
@@ -283,6 +304,12 @@ def with_stated_gap(setting: Setting, question: Question, answer: Answer) -> Ans
         answer = evolve(answer, gap=share.low if share.is_point else None, gap_regions=(show(event),))
         if "support gap" not in answer.finding.cause:
             answer = evolve(
-                answer, finding=evolve(answer.finding, cause=f"support gap, and {answer.finding.cause}")
+                answer,
+                finding=evolve(
+                    answer.finding,
+                    cause=GAP
+                    if answer.finding.cause == FEW_EQUATIONS or answer.verdict == "impossible"
+                    else f"{GAP}, and {answer.finding.cause}",
+                ),
             )
     return answer

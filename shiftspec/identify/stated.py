@@ -8,8 +8,8 @@ import numpy as np
 from attrs import frozen
 
 from shiftspec.identify.nodes import Nodes
-from shiftspec.identify.numbers import only_facts, problem_for, range_of, roots
-from shiftspec.language.expr import Expr, Mean, Number, equals, terms
+from shiftspec.identify.numbers import only_facts, problem_for, range_of
+from shiftspec.language.expr import Expr, Mean, Number, equals, roots, terms
 from shiftspec.language.spec import Domain, Fact, Factor
 from shiftspec.law.rows import Rows, first_of_each, totals
 from shiftspec.metrics.curves import Undefined
@@ -54,7 +54,7 @@ def _table(
     setting: Setting, domain: Domain, lines: Sequence[Statement], factor: Factor
 ) -> StatedFactor | None:
     variables = roots(factor.variables)
-    local = [line for line in lines if roots(mentions(line)) <= variables]
+    local = [line for line in lines if line.variables <= variables]
     problem = problem_for(setting, local, factor.variables)
     side, rows = BOTH.index(domain.role), problem.space.rows
     cone, first = problem.search(budget=SET_UP_BUDGET).cone(), 1 + side * problem.space.size

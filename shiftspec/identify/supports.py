@@ -5,21 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from shiftspec.identify.numbers import local_problem
-from shiftspec.language.expr import Const, Expr, Role, base_variables, conjunction, op
+from shiftspec.language.expr import Const, Expr, Role, base_variables, conjunction, op, roots
 from shiftspec.language.printing import show
 from shiftspec.law.rows import Array, first_of_each
 from shiftspec.plan import Setting
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.problem import NoWorld, Problem
-from shiftspec.worlds.statements import BOTH, Stated, mentions, statements_of
+from shiftspec.worlds.statements import BOTH, Stated, statements_of
 
 
 def _restricted(setting: Setting, exprs: Sequence[Expr]) -> list[Expr]:
     """Those that some line of a domain speaks of. The others can take any value."""
-    spoken = set(
-        base_variables(e for s in statements_of(setting) if isinstance(s, Stated) for e in mentions(s))
-    )
-    return [expr for expr in exprs if not spoken.isdisjoint(base_variables([expr]))]
+    spoken = frozenset().union(*(s.variables for s in statements_of(setting) if isinstance(s, Stated)))
+    return [expr for expr in exprs if not spoken.isdisjoint(roots([expr]))]
 
 
 def _occurring(problem: Problem, exprs: Sequence[Expr]) -> tuple[Array, Array]:

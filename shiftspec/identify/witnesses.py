@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from shiftspec.findings import WorldTable
 from shiftspec.identify.cells import cells_of
-from shiftspec.identify.numbers import roots
 from shiftspec.identify.questions import plain_level
-from shiftspec.language.expr import Expr, base_variables
+from shiftspec.language.expr import Expr, base_variables, roots
 from shiftspec.plan import Setting
 from shiftspec.worlds.problem import End, Problem
 from shiftspec.worlds.program import at
@@ -32,7 +31,9 @@ def tables_of(
             value, world = problem.value(quantity, point), problem.world(point)
             if (
                 value is not None
-                and all(at(form, point) > 1e-13 for form in problem.program.positive)
+                and all(
+                    at(form, point) > 1e-12 * (point is witness.edge) for form in problem.program.positive
+                )
                 and problem.accepts(world)
             ):
                 tables.append(

@@ -162,6 +162,17 @@ def base_variables(roots: Iterable[Expr]) -> list[Variable]:
     return [e for e in walk(roots) if isinstance(e, Variable) and e.definition is None]
 
 
+def roots(exprs: Iterable[Expr]) -> set[Variable]:
+    """Every variable behind these, through definitions and a model's inputs."""
+    plain, derived = set(), []
+    for expr in exprs:
+        if isinstance(expr, Variable) and expr.definition is None and not expr.inputs:
+            plain.add(expr)
+        else:
+            derived.append(expr)
+    return plain | {part for part in walk(derived, causes) if isinstance(part, Variable)}
+
+
 def tests_a_number(expr: Expr) -> bool:
     """Whether this turns numbers into a finite value, as `age >= 65` does."""
     return (

@@ -110,6 +110,17 @@ class Influence:
         else:
             self.slopes[whole] = self.slopes.get(whole, 0) + slopes
 
+    def largest(self) -> tuple[float, float]:
+        """The most that any one row pulls the estimate down, and up."""
+        pulls = [
+            slopes * sample.weight / sample.count
+            for sample, slopes in self.slopes.items()
+            if not sample.exact
+        ]
+        return max((-float(p.min()) for p in pulls), default=0), max(
+            (float(p.max()) for p in pulls), default=0
+        )
+
     def variance(self) -> tuple[float, float]:
         """With Satterthwaite's degrees of freedom."""
         parts = [sample.variance(slopes) for sample, slopes in self.slopes.items()]

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
-from shiftspec.language.expr import Curve, Expr, Number, Op, terms
+from shiftspec.language.expr import Curve, Expr, Mean, Number, Op, terms
 from shiftspec.language.spec import Fact, KnownLaw, Slack, Support
 from shiftspec.law.rows import Array, Rows, distinct
 from shiftspec.metrics.curves import Undefined
@@ -130,6 +130,39 @@ def _encode_tie(program: Program, tie: Tie) -> None:
                 ]
 
 
+def _encode_summaries(program: Program, tie: Tie, values: Array) -> None:
+    """A tie also ties the mean of anything that it covers. That adds nothing true, but a stated mean then pins it."""
+    values, link = np.tile(values, 2)[tie.cells], tie.link
+    (kinds, count), (pairs, outcomes) = (
+        distinct([values], len(values)),
+        distinct([tie.group, tie.outcome], len(values)),
+    )
+    if distinct([pairs, kinds], len(values))[1] > outcomes or distinct([tie.group, kinds], len(values))[
+        1
+    ] == outcomes <= 2 * len(np.unique(tie.group)):
+        return
+    if link.slack:
+        slack = evolve(link.slack, kind="ratio") if link.slack.kind == "odds" else link.slack
+        return (
+            _encode_tie(program, evolve(tie, link=evolve(link, slack=slack), outcome=kinds))
+            if count == 2
+            else None
+        )
+    for group in np.unique(tie.group):
+        mine = tie.group == group
+        if len(set(values[mine])) > 1 and len(parts := np.unique(tie.slices[mine])) > 1:
+            share = program.share(min(values[mine]), max(values[mine]), link.of)
+            for inside in (tie.slices == part for part in parts):
+                columns = (tie.cells[inside] + 1).tolist()
+                program.products.append(
+                    Product(
+                        {c: v for c, v in zip(columns, values[inside], strict=True) if v},
+                        share,
+                        mass(columns),
+                    )
+                )
+
+
 def _encode_fact(compiler: Compiler, fact: Fact) -> None:
     program, quantity, low, high = compiler.program, fact.quantity, fact.low, fact.high
     if any(0 < abs(end) < SMALLEST_FACT for end in (low, high)):
@@ -172,8 +205,13 @@ def law_masses(law: KnownLaw, space: Space) -> list[tuple[Array, Number]]:
     return [(place == k, chance / total) for k, chance in enumerate(chances)]
 
 
-def encode(statements: Sequence[Statement], space: Space, rows: Rows) -> Program:
-    """`rows` are the space's own, exact or not."""
+def encode(
+    statements: Sequence[Statement], space: Space, rows: Rows, possible: Array | None = None
+) -> Program:
+    """`rows` are the space's own, exact or not. Links say nothing about cells known not to be `possible`.
+
+    With `possible` comes a fuller program, for when the plain one was not linear.
+    """
     program = Program(2 * space.size, 2 * space.size + 1)
     compiler = Compiler(program, rows)
     for role in BOTH:
@@ -192,6 +230,20 @@ def encode(statements: Sequence[Statement], space: Space, rows: Rows) -> Program
                         program.equal_zero.append(
                             {**mass(compiler.columns(statement.role, inside)), 0: -chance}
                         )
+    summaries = possible is not None
+    live = np.ones(program.cells, bool) if possible is None else possible.ravel()
+    program.equal_zero.append(mass((np.flatnonzero(~live) + 1).tolist()))
+    facts = [s.line for s in statements if isinstance(s, Stated) and isinstance(s.line, Fact)]
+    averaged = dict.fromkeys(
+        term.of for fact in facts for term in terms(fact.quantity) if isinstance(term, Mean)
+    )
+    stated = (
+        [v for v in map(rows.numbers, averaged) if np.isfinite(v.astype(float)).all()] if summaries else []
+    )
     for tie in ties_of(statements, space):
-        _encode_tie(program, tie)
+        kept = live[tie.cells]
+        live_tie = Tie(tie.link, tie.cells[kept], tie.outcome[kept], tie.slices[kept], tie.group[kept])
+        _encode_tie(program, live_tie)
+        for values in stated if kept.any() and not tie.link.certain else ():
+            _encode_summaries(program, live_tie, values)
     return program

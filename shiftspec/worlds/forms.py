@@ -1,13 +1,13 @@
 """Quantities as forms in a program's columns. Arithmetic that is not linear adds shares and products."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import reduce
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import Factory, frozen
 
 from shiftspec.language.arithmetic import EVERYTHING, Range, limits
 from shiftspec.language.expr import Const, Curve, Expr, Mean, Number, Op, Role
@@ -117,6 +117,7 @@ class Form:
 class Compiler:
     program: Program
     rows: Rows
+    regions: Mapping[Any, tuple[Sequence[object], Array]] = Factory(dict)
 
     def columns(self, role: Role, inside: Array) -> list[int]:
         return list((np.flatnonzero(inside) + 1 + len(self.rows) * (role == "target")).tolist())
@@ -148,6 +149,9 @@ class Compiler:
             raise NotAlgebraic
         inside, label = self.rows.mask(term.given), self.rows.mask([term.label])
         scores, place = score_order(term, self.rows)
+        # Within a region, a stand-in's scores could be in any order: its pairs count anywhere from 0 to 1.
+        lumped = term.name == "auroc" and term.score in self.regions
+        place = self.regions[term.score][1] if lumped else place
         levels = np.unique(place[inside])
         positive, negative = (
             np.array(
@@ -165,6 +169,14 @@ class Compiler:
         self.program.ranges |= dict.fromkeys(self.program.ranges.keys() - shares, PROPORTION)
         if term.name == "auroc":
             self.tie_to_ranks(value, positive, negative)
+        if lumped:
+            tied = (positive / positive.sum() * (negative / negative.sum())).sum()
+            value += Form(
+                self.program,
+                self.program.times(
+                    self.program.share(Fraction(-1, 2), Fraction(1, 2)), tied.linear(), is_mass=False
+                ),
+            )
         return value
 
     def tie_to_ranks(self, auroc: Form, positive: Array, negative: Array) -> None:

@@ -62,11 +62,17 @@ class Problem:
         self.statements, self.space, self.accepts, self.regular = statements, space, accepts, regular
         self.rows = space.rows if program else space.exact_rows
         self.program = program or encode(statements, space, self.rows)
-        search = Search(self.program, Budget(SET_UP_BUDGET), box, regular)
-        tight = search.box if box else search.tightened(search.box)
-        if tight is None:
+        self.box = Box(self.program.ranges, {}).narrowed(box.shares) if box else self.tightened()
+        if not box and not self.is_polytope:
+            self.program = encode(statements, space, self.rows, self.possible)
+            self.box = self.tightened()
+            del self.roomy
+
+    def tightened(self) -> Box:
+        search = Search(self.program, Budget(SET_UP_BUDGET), None, self.regular)
+        if (box := search.tightened(search.box)) is None:
             raise NoWorld
-        self.box = tight
+        return box
 
     def search(self, program: Program | None = None, budget: float = SEARCH_BUDGET) -> Search:
         """The budget allows for a few passes over a large program, and many over a small one."""
@@ -210,7 +216,7 @@ class Problem:
         """Raises `NoWorld` if the quantity is undefined in every world."""
         program, (least, most) = self.defined(quantity), map(float, limits(quantity))
         try:
-            form = Compiler(program, self.rows).form(quantity)
+            form = Compiler(program, self.rows, self.space.regions).form(quantity)
         except NotAlgebraic:
             return self.local_extremes(quantity, start or self.any_world(quantity))
         search = self.search(program, budget)

@@ -5,7 +5,6 @@ Column 0 stands for the number 1, so every row is homogeneous and a ratio is opt
 
 import math
 from collections.abc import Iterable, Mapping
-from fractions import Fraction
 from typing import TypeAlias
 
 from attrs import Factory, define, evolve, frozen
@@ -15,7 +14,7 @@ from shiftspec.law.rows import Array
 from shiftspec.worlds.statements import Link
 
 Linear: TypeAlias = Mapping[int, Number]
-UNIT: Linear = {0: Fraction(1)}
+UNIT: Linear = {0: 1}
 
 
 def combine(*parts: tuple[Number, Linear]) -> dict[int, Number]:
@@ -105,8 +104,15 @@ class Program:
         self.products.append(Product(result, share, factor, is_mass))
         return result
 
-    def relaxation(self, box: Box) -> tuple[list[Linear], list[Linear]]:
+    def relaxation(self, box: Box, exact: bool) -> tuple[list[Linear], list[Linear]]:
         """The rows that stand in for the products: McCormick's, which are exact once either side is fixed."""
+        if not exact:
+            box = Box(
+                *(
+                    {k: (float(low), float(high)) for k, (low, high) in ends.items()}
+                    for ends in (box.shares, box.factors)
+                )
+            )
         equal: list[Linear] = []
         at_least: list[Linear] = []
         for column, (low, high) in box.shares.items():

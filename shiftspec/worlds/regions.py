@@ -9,6 +9,7 @@ import numpy as np
 from attrs import frozen
 
 from shiftspec.language.expr import (
+    ZERO,
     Const,
     Expr,
     Mean,
@@ -16,6 +17,7 @@ from shiftspec.language.expr import (
     Op,
     Variable,
     base_variables,
+    op,
     operands,
     tests_in,
     walk,
@@ -49,6 +51,21 @@ class Region:
         return sorted(
             [*ends, *(low + (high - low) * (k + 1 - shift) / Fraction(inner + 1) for k in range(inner))]
         )
+
+
+def turning_points(variable: Variable, exprs: Iterable[Expr]) -> list[Number]:
+    """Where a loss in this variable alone is least, or has a corner."""
+    bends = [
+        part
+        for part in walk(exprs)
+        if isinstance(part, Op)
+        and part.name in ("abs", "min", "max", "^")
+        and base_variables([part]) == [variable]
+    ]
+    return cuts_of(
+        variable,
+        [op(">", part.args[0], ZERO if part.name in ("abs", "^") else part.args[1]) for part in bends],
+    )
 
 
 def _answers(variable: Variable, tests: Sequence[Expr], points: Array) -> Array:

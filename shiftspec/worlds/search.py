@@ -83,7 +83,9 @@ class Search:
             cone, known = self.cone(box), {}
             for _, product in loose:
                 if id(product.factor) not in known:
-                    low, high = cone.range(product.factor)
+                    low, high = cone.range(
+                        product.factor, known=(0, 1) if product.is_mass else (-math.inf, math.inf)
+                    )
                     if low > high + 1e-9:
                         return None
                     known[id(product.factor)] = (
@@ -113,7 +115,7 @@ class Search:
                 else:
                     occurs[id(factor)] = factor in self.program.positive or cone.range(factor)[0] > 1e-9
             if occurs[id(factor)]:
-                least, most = cone.range(product.result, factor)
+                least, most = cone.range(product.result, factor, (low, high))
                 if least < math.inf:
                     ranges[product.share] = max(low, least), min(high, most)
         for share in ranges.keys() & self.program.whole:

@@ -30,9 +30,16 @@ def random_start(space: Space, seed: int) -> Array:
     )
     for function in space.functions:
         (inputs, _), (output, count) = rows.groups(function.given), rows.groups(function.of)
-        alternating = np.column_stack([np.arange(count), np.arange(count)[::-1]]).ravel()[:count]
-        choice = np.resize(alternating, inputs.max() + 1)
-        world *= output == (random.permutation(choice) if seed else choice)[inputs]
+        # By parity at first, so that no single input decides which side of a threshold the output is on.
+        ranks = np.arange(inputs.max() + 1)
+        high = (
+            np.bitwise_count(ranks) % 2
+            if not seed
+            else random.permutation(ranks % 3 == 0 if seed % 2 else ranks % 2)
+        )
+        turn = np.where(high, np.cumsum(high), np.cumsum(1 - high)) - 1
+        choice = np.where(high, count - 1 - turn % max(1, count // 2), turn % ((count + 1) // 2))
+        world *= output == choice[inputs]
     return np.asarray(world / world.sum(axis=1, keepdims=True))
 
 
@@ -94,7 +101,7 @@ def settle(start: Array, statements: Sequence[Statement], space: Space) -> Array
                 )
             else:
                 fits.append(partial(_fit_fact, line, side, space))
-    for _ in range(MOST_SWEEPS // (1 + len(fits) // 20)):
+    for sweep in range(MOST_SWEEPS // (1 + len(fits) // 20)):
         moved = 0.0
         for fit in fits:
             before = world.copy()
@@ -106,6 +113,8 @@ def settle(start: Array, statements: Sequence[Statement], space: Space) -> Array
                 return None
             world /= world.sum(axis=1, keepdims=True)
             moved = max(moved, np.abs(world - before).max())
-        if moved < 1e-14:
+        if moved > 10 ** (-3 - sweep / 150) and sweep > 100:
+            break  # too slow to arrive
+        if moved < 1e-13:
             return np.asarray(world / world.sum(axis=1, keepdims=True))
     return None

@@ -38,21 +38,22 @@ class Cone:
     """A program relaxed to a box."""
 
     def __init__(self, program: Program, box: Box, budget: Budget) -> None:
-        self.program, self.budget = program, budget
-        equal, at_least = program.relaxation(box)
-        self.equal, self.at_least = (
-            program.equal_zero + equal,
-            program.nonnegative + program.positive + at_least,
-        )
+        self.program, self.box, self.budget = program, box, budget
+        equal, at_least = self.rows(exact=False)
         self.highs = highspy.Highs()
         for name, value in _OPTIONS.items():
             self.highs.setOptionValue(name, value)
         lower = np.where(np.arange(program.columns) <= program.cells, 0, -np.inf)
         self.highs.addVars(program.columns, lower, np.full(program.columns, np.inf))
-        self.add(self.equal, 0, 0)
-        self.add(self.at_least, 0, math.inf)
+        self.add(equal, 0, 0)
+        self.add(at_least, 0, math.inf)
+        self.visited = np.zeros((0, program.columns))
         self.entries = self.highs.getNumNz()
         budget.spend(3 * self.entries)
+
+    def rows(self, exact: bool) -> tuple[list[Linear], list[Linear]]:
+        equal, at_least = self.program.relaxation(self.box, exact)
+        return self.program.equal_zero + equal, self.program.nonnegative + self.program.positive + at_least
 
     def add(self, forms: Sequence[Linear], low: float, high: float) -> None:
         starts = np.cumsum([0, *map(len, forms)], dtype=np.int32)
@@ -105,10 +106,21 @@ class Cone:
             self.add([bottom], 1, 1)
             return self.solve(top)
 
-    def range(self, top: Linear, bottom: Linear = UNIT) -> tuple[float, float]:
-        with self.trial():
-            self.add([bottom], 1, 1)
-            return -self.solve(combine((-1, top)))[0], self.solve(top)[0]
+    def range(
+        self, top: Linear, bottom: Linear = UNIT, known: tuple[float, float] = (-math.inf, math.inf)
+    ) -> tuple[float, float]:
+        """An end that some earlier solution shows to be no better than the `known` one needs no program."""
+        ends = list(known)
+        tops, bottoms = (
+            self.visited[:, list(form)] @ np.array(list(form.values()), float) for form in (top, bottom)
+        )
+        ratios = tops[bottoms > 1e-7] / bottoms[bottoms > 1e-7]
+        for side, sign in enumerate((-1, 1)):
+            if not (sign * (ratios - known[side]) > -1e-10).any():
+                value, point = self.maximum(combine((sign, top)), bottom)
+                ends[side] = sign * value
+                self.visited = self.visited if point is None else np.vstack([self.visited[-100:], point])
+        return ends[0], ends[1]
 
     def inside(self, zero: Sequence[Linear] = (), positive: Sequence[Linear] = ()) -> Array | None:
         """A point at which all that must be positive is."""
@@ -130,10 +142,11 @@ class Cone:
 
     def exactly(self, point: Array) -> list[Fraction] | None:
         """A rational point on the same face, verified against every row; None if the rows are not exact."""
-        tight = [form for form in self.at_least if abs(at(form, point)) < 1e-12]
+        equal, at_least = self.rows(exact=True)
+        tight = [form for form in at_least if abs(at(form, point)) < 1e-12]
         used = {c for c, value in enumerate(point) if abs(value) > 1e-14 or c > self.program.cells}
         solved: dict[int, dict[int, Number]] = {}
-        for form in self.equal + tight:
+        for form in equal + tight:
             row = combine(*((Fraction(k), solved.get(c, {c: 1})) for c, k in form.items() if c in used))
             pivot = max(row, default=0)
             if pivot:
@@ -153,8 +166,8 @@ class Cone:
             return sum(Fraction(k) * exact[c] for c, k in form.items())
 
         fits = (
-            all(value(form) == 0 for form in self.equal)
-            and all(value(form) >= 0 for form in self.at_least)
+            all(value(form) == 0 for form in equal)
+            and all(value(form) >= 0 for form in at_least)
             and all(value(form) > 0 for form in self.program.positive)
             and min(exact[: self.program.cells + 1]) >= 0
         )

@@ -31,7 +31,7 @@ from shiftspec.language.spec import Fact, KnownLaw
 from shiftspec.law.rows import Array, Rows
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.laws import extent
-from shiftspec.worlds.regions import Region, regions_of
+from shiftspec.worlds.regions import Region, regions_of, turning_points
 from shiftspec.worlds.statements import Link, Stated, Statement, mentions
 
 MOST_CELLS = 5000
@@ -64,6 +64,7 @@ class Shape:
 
     variant: int = 0
     merged: Mapping[Variable, Variable | None] = Factory(dict)
+    idle: frozenset[Variable] = frozenset()  # constant too, at no loss
 
 
 def _is_unfitted(expr: Expr) -> bool:
@@ -167,7 +168,11 @@ class _Builder:
                         for f in self.facts
                         if isinstance(f.quantity, Mean) and f.quantity.of == variable and f.low == f.high
                     ]
-                    self.regions[variable] = regions_of(variable, self.exprs, [*ends, *means[:8]])
+                    self.regions[variable] = regions_of(
+                        variable,
+                        self.exprs,
+                        [*ends, *(means[:8] or turning_points(variable, self.exprs)[:8])],
+                    )
                 rich = variable in self.numeric or variable in self.entangled
                 self.depth[variable] = (
                     3 if rich else 2 if variable in linked else 1
@@ -190,7 +195,11 @@ class _Builder:
             [v for v in walk(self.variables, causes) if isinstance(v, Variable) and v.inputs]
         ):
             inputs = base_variables(output.inputs or ())
-            if output in self.variables and set(inputs) <= set(self.variables):
+            if (
+                output in self.variables
+                and set(inputs) <= set(self.variables)
+                and output not in self.shape.idle
+            ):
                 rich = [
                     v
                     for v in output.inputs or ()
@@ -204,7 +213,7 @@ class _Builder:
                     self.depth[carrier] *= self.count(output)
 
     def leader(self, variable: Variable) -> Variable | None:
-        return self.shape.merged.get(variable, variable)
+        return None if variable in self.shape.idle else self.shape.merged.get(variable, variable)
 
     def axes(self) -> dict[Variable, int]:
         sizes: dict[Variable, int] = {}
@@ -246,7 +255,7 @@ class _Builder:
     def build(self, most: int) -> Space:
         sizes = self.axes()
         total = math.prod(sizes.values())
-        if total > most or max(map(self.count, self.variables), default=1) > most:
+        if total > most:
             raise OverBudget(f"its variables make more than the limit of {most:,} cells")
         grid = dict(zip(sizes, np.indices(tuple(sizes.values())).reshape(len(sizes), total), strict=True))
         index: dict[Variable, Array] = {}
@@ -278,13 +287,15 @@ class _Builder:
             for v in self.variables
             if v.inputs and v not in self.carried and set(base_variables(v.inputs)) <= set(self.variables)
         )
-        faithful = not self.shape.merged and all(v.type.finite and not v.type.open for v in self.variables)
+        faithful = not self.shape.merged and all(
+            v.type.finite and not v.type.open for v in self.variables if v not in self.shape.idle
+        )
         regions = {v: (self.regions[v], index[v] // self.depth[v]) for v in self.regions}
         rows = Rows(points, np.ones(total))
         blind = any(
             rows.groups([test])[1] < 2
             for test in tests_in(self.exprs)
-            if not self.entangled.isdisjoint(base_variables([test]))
+            if not (self.entangled - self.shape.idle).isdisjoint(base_variables([test]))
         )
         return Space(points, regions, functions, faithful, blind or bool(unfitted), total)
 

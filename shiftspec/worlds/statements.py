@@ -1,12 +1,13 @@
 """Everything that a world must obey, in a few uniform kinds."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from attrs import evolve, field, frozen
 
 from shiftspec.language.diagnostics import Span
-from shiftspec.language.expr import Expr, Mean, Op, Role, Variable, base_variables
+from shiftspec.language.expr import Expr, Mean, Op, Role, Variable, base_variables, causes, roots, walk
 from shiftspec.language.spec import (
     Assumption,
     Diagram,
@@ -24,8 +25,15 @@ from shiftspec.plan import Setting
 BOTH: tuple[Role, ...] = ("source", "target")
 
 
-@frozen
-class Link:
+class _About:
+    @cached_property
+    def variables(self) -> frozenset[Variable]:
+        assert isinstance(self, Link | Stated | Tilted)
+        return frozenset(roots(mentions(self)))
+
+
+@frozen(slots=False)
+class Link(_About):
     """The law of `of` depends on `given` alone: not on `across`, and not on which of `roles` it is in."""
 
     of: tuple[Expr, ...]
@@ -38,14 +46,14 @@ class Link:
     certain: bool = False  # `of` is a function of `given`
 
 
-@frozen
-class Stated:
+@frozen(slots=False)
+class Stated(_About):
     role: Role
     line: Fact | Support | KnownLaw
 
 
-@frozen
-class Tilted:
+@frozen(slots=False)
+class Tilted(_About):
     terms: tuple[Expr, ...]
     origin: Assumption
 
@@ -99,6 +107,7 @@ def _linear(fact: Fact, others: Sequence[Fact]) -> Fact:
     return fact
 
 
+@lru_cache(maxsize=64)
 def statements_of(setting: Setting) -> list[Statement]:
     found: list[Statement] = []
     for domain in setting.domains:
@@ -157,3 +166,35 @@ def blind_to(hidden: Iterable[Variable], statements: Iterable[Statement]) -> lis
     return [
         s for s in trimmed if clear(mentions(s)) == mentions(s) and not (isinstance(s, Link) and not s.of)
     ]
+
+
+def idle_variables(statements: Sequence[Statement], exprs: Iterable[Expr]) -> frozenset[Variable]:
+    """Variables that can be constant in every world without changing what is possible for the others.
+
+    Nothing asks about them, states anything of them, or conditions on them, and summing them out of a link keeps it.
+    """
+    links = [s for s in statements if isinstance(s, Link)]
+    needed = set(
+        walk([*exprs, *(e for s in statements if not isinstance(s, Link) for e in mentions(s))], causes)
+    )
+    pending = links
+    while active := [
+        link
+        for link in pending
+        if not needed.isdisjoint(walk(link.of, causes))
+        and (len(link.roles) == 2 or not needed.isdisjoint(walk(link.across, causes)))
+    ]:
+        pending = [link for link in pending if not any(link is other for other in active)]
+        for link in active:
+            fragile = [
+                e for e in (*link.of, *link.across) if causes(e) or (link.slack and link.slack.kind == "odds")
+            ]
+            needed |= set(
+                walk([*link.given, *fragile, *([] if link.where is None else [link.where])], causes)
+            )
+    return frozenset(
+        v
+        for link in links
+        for v in walk(mentions(link), causes)
+        if isinstance(v, Variable) and v not in needed
+    )
