@@ -107,12 +107,84 @@ class Figure:
 
 
 @frozen
+class Yardstick:
+    """A slack that the user's own data shows."""
+
+    source: str
+    size: float
+
+
+@frozen
 class TippingPoint:
     assumption: str
     within: str
-    at: float | None  # None: no slack that we tried undoes the claim
-    curve: tuple[tuple[float, float, float], ...] = ()  # slack, and the interval under it
-    yardsticks: tuple[tuple[str, float], ...] = ()
+    at: float | None  # None: no slack in this assumption undoes the claim
+    curve: tuple[tuple[float, float, float], ...] = ()  # a slack, and the interval under it
+    yardsticks: tuple[Yardstick, ...] = ()  # largest first
+
+    @property
+    def is_exceeded(self) -> bool:
+        return self.at is not None and any(yardstick.size >= self.at for yardstick in self.yardsticks)
+
+
+@frozen
+class LabelAdvice:
+    labels: int | None  # None: no number of labels is likely to decide it
+    among: Literal["gap", "target"]
+    if_value: float  # the planning value
+
+
+@frozen
+class HeldOut:
+    value: Any
+    verdict: str
+    interval: Ends | None
+    actual: Figure
+
+    @property
+    def missed(self) -> bool:
+        seen = self.actual.interval or (self.actual.value, self.actual.value)
+        return self.interval is not None and (seen[0] > self.interval[1] or seen[1] < self.interval[0])
+
+
+@frozen
+class Change:
+    """The target's figure less the source's, in three parts."""
+
+    total: Figure
+    mix: Figure
+    conditional: Figure
+    unseen: Figure | None
+
+
+@frozen
+class Monitor:
+    """The labelled rows up to the end of one period."""
+
+    rows: int
+    sequence: Ends  # holds at every look at once
+    alarm: str | None  # when the first alarm was raised, if one has been
+
+
+@frozen
+class Drift:
+    variable: str
+    distance: (
+        float  # the largest difference in the share of any level or half-line; jointly, a classifier's AUROC
+    )
+    shift: float | None  # of the mean, in the source's standard deviations
+    changed: bool
+
+
+@frozen
+class Comparison:
+    """What differs between the source's rows and a target's."""
+
+    target: str
+    group: Mapping[str, Any]
+    variables: tuple[Drift, ...]
+    jointly: Drift | None
+    slopes: Mapping[str, tuple[Figure, Figure]] = field(factory=dict)  # in the source and in the target
 
 
 @frozen
@@ -133,6 +205,14 @@ class Answer:
     thresholds: Mapping[str, float] = field(factory=dict)
     notes: tuple[str, ...] = ()
     tipping_points: tuple[TippingPoint, ...] = ()
+    target_information: str = "none"  # or "stated facts", "unlabelled rows", "labels"
+    adapted_by: tuple[
+        str, ...
+    ] = ()  # assumptions that shaped an adapted model, whatever its evaluation needs
+    labels_needed: LabelAdvice | None = None
+    backtest: tuple[HeldOut, ...] = ()
+    change: Change | None = None
+    monitor: Monitor | None = None
 
     @property
     def name(self) -> str:
@@ -231,6 +311,29 @@ class SampleSummary:
     blanks: Mapping[str, int] = field(factory=dict)
 
 
+Points: TypeAlias = tuple[tuple[float, float], ...]
+
+
+@frozen
+class Histogram:
+    variable: str
+    labels: tuple[str, ...]
+    source: tuple[float, ...]
+    target: tuple[float, ...]
+    gap: tuple[float, ...]  # the part of the target's bar that is in a gap
+
+
+@frozen
+class Profile:
+    """The standard panel of one model in one target, for the report page."""
+
+    model: str
+    target: str
+    panels: Mapping[str, tuple[Answer, ...]]
+    curves: Mapping[str, Mapping[str, Points]]  # by kind, then by whose
+    histograms: tuple[Histogram, ...]
+
+
 @frozen
 class Findings:
     spec: str
@@ -238,6 +341,8 @@ class Findings:
     assumptions: tuple[AssumptionStatus, ...] = ()
     diagnostics: tuple[Diagnostic, ...] = ()
     samples: tuple[SampleSummary, ...] = ()
+    shifts: tuple[Comparison, ...] = ()
+    profiles: tuple[Profile, ...] = field(default=(), repr=False)
     resolved: Spec | None = field(default=None, repr=False)
     format: int = FORMAT
 

@@ -1,34 +1,36 @@
-"""The phases in a row: parse, resolve, bind, plan, and for `run` read, test and estimate. Nothing here prints."""
+"""The phases in a row: bind, plan, and for `run` read, test, estimate and advise. Nothing here prints."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
+from shiftspec.decide.claims import answers_to, on_unfitted_rows
+from shiftspec.decide.study import Study
 from shiftspec.findings import Answer, AssumptionStatus, Findings, Refuted
-from shiftspec.identify.implications import implications, status_before_testing
-from shiftspec.identify.judge import Judge
 from shiftspec.identify.questions import questions_of
-from shiftspec.language.diagnostics import Diagnostic, SpecError
-from shiftspec.language.expr import tests_in
-from shiftspec.language.spec import Claim, Factor, Spec
-from shiftspec.plan import Observation, setting_for
-from shiftspec.tables.binding import bind, expected_observations
+from shiftspec.language.diagnostics import Diagnostic, SpecError, choices, fault
+from shiftspec.language.printing import show
+from shiftspec.language.spec import Spec
+from shiftspec.plan import setting_for
+from shiftspec.tables.binding import Binding, bind, expected_observations
 
+if TYPE_CHECKING:
+    from shiftspec.tables.reading import Data
+
+Tables = Mapping[str, Any] | None
 Progress = Callable[[str], None]
-
-
-def evaluating(spec: Spec, claim: Claim, observations: Iterable[Observation]) -> tuple[Observation, ...]:
-    """Rows that shaped a model cannot also evaluate it."""
-    fitted = {spec.models[name].fitted_on for name in claim.models}
-    return tuple(seen for seen in observations if seen.name not in fitted)
 
 
 def _unused(spec: Spec, answers: Sequence[Answer]) -> Iterator[Diagnostic]:
     used = {
         name
         for answer in answers
-        for name in (*answer.uses, *(n for other in answer.alternatives for n in other.uses))
+        for name in (
+            *answer.uses,
+            *answer.adapted_by,
+            *(n for other in answer.alternatives for n in other.uses),
+        )
     }
     settled = all(answer.verdict not in ("undecided", "refuted") for answer in answers)
     for assumption in spec.assumptions if answers and settled else ():
@@ -36,78 +38,49 @@ def _unused(spec: Spec, answers: Sequence[Answer]) -> Iterator[Diagnostic]:
             yield Diagnostic(
                 "unused-assumption", "no claim uses this assumption", assumption.span, severity="warning"
             )
+    if not spec.claims:
+        yield Diagnostic(
+            "no-claims",
+            "this spec makes no claim",
+            hint="add one, as in `claim accuracy`",
+            severity="warning",
+        )
 
 
-def _in_order(
-    spec: Spec,
-    answers: Iterable[Answer],
-    statuses: Iterable[AssumptionStatus],
-    diagnostics: Iterable[Diagnostic],
-    **rest: Any,
+def _findings(
+    spec: Spec, studies: Sequence[Study], diagnostics: list[Diagnostic], progress: Progress | None = None
 ) -> Findings:
-    found = tuple(answers)
-    places = {assumption.name: place for place, assumption in enumerate(spec.assumptions)}
+    answers: list[Answer] = []
+    statuses: list[AssumptionStatus] = []
+    for study in studies:
+        for claim in spec.claims:
+            if progress:
+                progress(
+                    f"estimating {claim.name} for {study.setting.target.name} {' '.join(map(str, study.group.values()))}"
+                )
+            answers += answers_to(study, claim, diagnostics)
+        statuses += study.statuses
+    targets, claims, assumptions = (
+        {item.name: place for place, item in enumerate(items)}
+        for items in (spec.targets, spec.claims, spec.assumptions)
+    )
+    answers.sort(key=lambda answer: (targets[answer.target], claims[answer.name]))
     refuted = {
         (a.name, answer.target)
-        for answer in found
+        for answer in answers
         if isinstance(answer.finding, Refuted)
         for a in answer.finding.assumptions
     }
-    marked = [
+    statuses = [
         evolve(s, status="refuted") if (s.name, s.target) in refuted and not s.group else s for s in statuses
     ]
-    notes = [*diagnostics, *_unused(spec, found)]
-    if not spec.claims:
-        notes.append(
-            Diagnostic(
-                "no-claims",
-                "this spec makes no claim",
-                hint="add one, as in `claim accuracy`",
-                severity="warning",
-            )
-        )
     return Findings(
         spec.path,
-        found,
-        tuple(sorted(marked, key=lambda status: places[status.name])),
-        tuple(dict.fromkeys(notes)),
+        tuple(answers),
+        tuple(sorted(statuses, key=lambda status: assumptions[status.name])),
+        tuple(dict.fromkeys([*diagnostics, *_unused(spec, answers)])),
         resolved=spec,
-        **rest,
     )
-
-
-def _refuse_fitted(spec: Spec, claim: Claim, whole: Judge, own: Judge) -> Iterator[Diagnostic]:
-    for question in list(questions_of(claim, spec))[:1] if own is not whole else ():
-        if (
-            not isinstance(question.subject, Factor)
-            and whole.planner.routes(question.subject)
-            and not own.planner.routes(question.subject)
-        ):
-            model = next(spec.models[name] for name in claim.models if spec.models[name].fitted_on)
-            yield Diagnostic(
-                "fitted-on",
-                f"this needs the rows of `{model.fitted_on}`, and `{model.name}` was fitted on them",
-                claim.span,
-                "evaluate on rows that were held out, as a `sample` of their own",
-            )
-
-
-def check(spec: Spec, data: Mapping[str, Any] | None = None, plugins: Iterable[object] = ()) -> Findings:
-    observations = expected_observations(spec, bind(spec, data or {}))
-    answers, statuses, diagnostics = [], [], list(_named_estimators(spec, plugins))
-    for target in spec.targets:
-        setting = setting_for(spec, target, observations)
-        judges = {setting.observations: (whole := Judge(setting))}
-        for claim in spec.claims:
-            seen = evaluating(spec, claim, setting.observations)
-            judge = judges.setdefault(seen, Judge(evolve(setting, observations=seen)))
-            diagnostics += _refuse_fitted(spec, claim, whole, judge)
-            answers += map(judge.answer, questions_of(claim, spec))
-        implied = [] if whole.refuted else implications(whole.planner)
-        statuses += (
-            status_before_testing(whole.planner, assumption, implied) for assumption in setting.assumptions
-        )
-    return _in_order(spec, answers, statuses, diagnostics)
 
 
 def _named_estimators(spec: Spec, plugins: Iterable[object]) -> Iterator[Diagnostic]:
@@ -123,39 +96,159 @@ def _named_estimators(spec: Spec, plugins: Iterable[object]) -> Iterator[Diagnos
                 yield from error.diagnostics
 
 
+def check(spec: Spec, data: Tables = None, plugins: Iterable[object] = ()) -> Findings:
+    observations = expected_observations(spec, bind(spec, data or {}))
+    return _findings(
+        spec,
+        [Study(setting_for(spec, target, observations)) for target in spec.targets],
+        list(_named_estimators(spec, plugins)),
+    )
+
+
+def _studies(
+    spec: Spec,
+    bindings: Sequence[Binding],
+    plugins: Iterable[object],
+    progress: Progress | None,
+    row_by_row: bool,
+) -> "tuple[Data, list[Study], list[Diagnostic]]":
+    from shiftspec.decide.preparing import prepared
+    from shiftspec.estimate.registry import discover
+    from shiftspec.tables.overlap import leaks
+    from shiftspec.tables.reading import read
+
+    registry = discover(plugins)
+    row_by_row |= any(
+        model.fitted_on or (model.adaptation and model.adaptation.kind != "updates")
+        for model in spec.models.values()
+    )
+    rows = read(spec, bindings, progress, may_shrink=not row_by_row)
+    if shared := list(leaks(bindings, rows)):
+        raise SpecError(*shared)
+    rows = prepared(rows)
+    studies = [
+        Study(
+            setting_for(rows.spec, target, rows.observations), rows.samples, registry, 1 / len(spec.targets)
+        )
+        for target in rows.spec.targets
+    ]
+    return rows, studies, [*registry.problems, *rows.diagnostics]
+
+
+def _monitored(studies: Sequence[Study], answers: Sequence[Answer]) -> Iterator[Answer]:
+    from shiftspec.decide.monitoring import monitors
+
+    watched: dict[tuple[str, str], tuple[str, Mapping[object, Any]]] = {}
+    for study in (study for study in studies if study.setting.target.split is not None):
+        target = study.setting.target
+        for claim in (
+            claim
+            for claim in study.spec.claims
+            if not claim.by
+            and all(
+                (a := study.spec.models[m].adaptation) is None or a.kind == "updates" for m in claim.models
+            )
+        ):
+            question = next(questions_of(claim, study.spec))
+            source = next((a.source.interval for a in answers if a.name == claim.name and a.source), None)
+            watched[target.name, claim.name] = (
+                show(target.split or question.conditions[0]),
+                monitors(study, question, source),
+            )
+    for answer in answers:
+        split, by_period = watched.get((answer.target, answer.name), ("", {}))
+        yield evolve(answer, monitor=by_period.get(answer.group.get(split)))
+
+
 def run(
     spec: Spec,
-    data: Mapping[str, Any] | None = None,
+    data: Tables = None,
     plugins: Iterable[object] = (),
     engine: str = "duckdb",
     progress: Progress | None = None,
+    profiles: bool = False,
 ) -> Findings:
-    from shiftspec.estimate.answers import Answerer
-    from shiftspec.estimate.checking import check_against_rows
-    from shiftspec.estimate.execution import Executor
-    from shiftspec.estimate.registry import discover
-    from shiftspec.tables.reading import expressions_of, read
+    from shiftspec.decide.changes import comparison
+    from shiftspec.decide.periods import periods_of
 
-    tell = progress or (lambda _: None)
-    registry = discover(plugins)
-    rows = read(spec, bind(spec, data or {}, engine), progress)
-    spec, tests = rows.spec, tests_in(expressions_of(rows.spec))
-    answers, statuses, diagnostics = [], [], [*registry.problems, *rows.diagnostics]
-    for target in spec.targets:
-        setting = setting_for(spec, target, rows.observations)
-        whole = Judge(setting)
-        executor = Executor(whole.setting, rows.samples, registry, tests)
-        tell(f"testing the assumptions for {target.name}")
-        checked = check_against_rows(executor, whole.planner, 1 / len(spec.targets))
-        answerers = {setting.observations: Answerer(whole, executor, checked)}
-        for claim in spec.claims:
-            tell(f"estimating {claim.name} for {target.name}")
-            seen = evaluating(spec, claim, setting.observations)
-            answerer = answerers.setdefault(
-                seen, Answerer(Judge(evolve(setting, observations=seen)), executor, checked)
+    rows, studies, diagnostics = _studies(
+        spec, bind(spec, data or {}, engine), plugins, progress, row_by_row=False
+    )
+    periods = [period for study in studies for period in periods_of(study)]
+    findings = _findings(rows.spec, periods, diagnostics, progress)
+    findings = evolve(
+        findings,
+        claims=tuple(_monitored(studies, findings.claims)),
+        samples=rows.summaries,
+        shifts=tuple(filter(None, map(comparison, periods))),
+    )
+    if not profiles:
+        return findings
+    from shiftspec.decide.profiling import profile_of
+
+    models = [
+        model
+        for model in rows.spec.models.values()
+        if not model.adaptation and not any(d.code == "fitted-on" for d in findings.diagnostics)
+    ]
+    return evolve(
+        findings,
+        profiles=tuple(
+            profile_of(on_unfitted_rows(study, [model]), model) for study in studies for model in models
+        ),
+    )
+
+
+def export(
+    spec: Spec,
+    data: Tables = None,
+    *,
+    target: str | None = None,
+    labels: int = 100,
+    keep: Sequence[str] = (),
+    progress: Progress | None = None,
+) -> Any:
+    """An Arrow table with one row for each row of the source's and one target's samples."""
+    import numpy as np
+
+    from shiftspec.decide.exporting import row_results
+    from shiftspec.tables.reading import raw_columns
+    from shiftspec.tables.writing import joined_table
+
+    names = [domain.name for domain in spec.targets]
+    if (target or names[0]) not in names or (target is None and len(names) > 1):
+        raise fault("wrong-call", "say which target to export for", hint=choices(target or "", names))
+    bindings = bind(spec, data or {})
+    for name in keep:
+        if not any(
+            binding.tables and binding.tables[0].find(name, binding.design.span) for binding in bindings
+        ):
+            raise fault(
+                "missing-column",
+                f"no table has a column `{name}` to keep",
+                hint=choices(name, {h for b in bindings for h in b.headers}),
             )
-            diagnostics += _refuse_fitted(spec, claim, whole, answerer.whole)
-            answers += map(answerer.answer, questions_of(claim, spec))
-        statuses += checked.statuses
-        diagnostics += (diagnostic for answerer in answerers.values() for diagnostic in answerer.diagnostics)
-    return _in_order(spec, answers, statuses, diagnostics, samples=rows.summaries)
+    rows, studies, _ = _studies(spec, bindings, (), progress, row_by_row=True)
+    results, parts = row_results(studies[names.index(target or names[0])], labels), []
+    for binding in (binding for binding in bindings if binding.design.name in results):
+        design, positions = binding.design, rows.positions[binding.design.name]
+        wanted = dict.fromkeys(
+            keep or ["id", *design.cluster, *(key for join in design.joins for key in join.keys)]
+        )
+        raw = raw_columns(
+            binding.tables, [name for name in wanted if binding.tables[0].find(name, design.span)], design
+        )
+        own = {"sample": np.full(len(positions), design.name), "row": positions + 1}
+        parts.append(
+            {
+                **own,
+                **{
+                    f"{name} (input)" if name in own | results[design.name] else name: column.take(positions)
+                    for name, column in raw.items()
+                },
+                **results[design.name],
+            }
+        )
+    if not parts:
+        raise fault("wrong-call", "this spec has no rows to export", hint="give a domain a `data` line")
+    return joined_table(parts)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import product
 
 from attrs import evolve
 
@@ -11,8 +12,8 @@ from shiftspec.estimate.evaluation import Estimate, Refusal, estimate
 from shiftspec.estimate.execution import Executor
 from shiftspec.estimate.powered import with_unlabelled_rows
 from shiftspec.estimate.registry import Choice, PluginFault
-from shiftspec.estimate.unidentified import as_bounds, without_a_route
-from shiftspec.findings import Alternative, Answer, Figure, Identified, Refuted, Undecided, outcome_of
+from shiftspec.estimate.unidentified import as_bounds, outer_range, without_a_route
+from shiftspec.findings import Alternative, Answer, Ends, Figure, Identified, Refuted, Undecided, outcome_of
 from shiftspec.identify.explain import reasoning
 from shiftspec.identify.judge import Judge
 from shiftspec.identify.planner import Route
@@ -100,6 +101,22 @@ class Answerer:
                 if (found := estimate(self.executor, route, conditions)).is_point:
                     return Figure(found.bounds[0], found.interval)
         return None
+
+    def range_of(self, question: Question) -> tuple[Ends, Ends] | None:
+        """The bounds and the interval alone, with no account of them."""
+        quantity = question.subject
+        if isinstance(quantity, Factor):
+            return None
+        if isinstance(self.judge.settled_by_facts(quantity, quickly=True), Identified):
+            return self.judge.range_of(question)
+        choice = question.claim.using and self.executor.registry.named(question.claim.using)
+        for route, chosen in product(
+            self.judge.planner.routes(quantity, loose=True)[:MOST_ROUTES], dict.fromkeys([choice, None])
+        ):
+            with suppress(Undefined, Uncovered, Unreachable, Refusal, PluginFault):
+                found = self.attempt(question, route, chosen)
+                return found.bounds, found.interval
+        return outer_range(self, question, quantity)
 
     def attempt(self, question: Question, route: Route, choice: Choice | None) -> Estimate:
         found = estimate(self.executor, route, question.conditions, choice)

@@ -160,16 +160,16 @@ class Contrast:
             found += [(self.cells[0] == k, self.cells[1] == k) for k in range(self.cells[2])]
         return found[: 2 * MOST_REGIONS]
 
-    def evidence(self, slack: Slack | None) -> Iterator[float]:
-        """One standard score for each event, direction and region."""
-        (first, second), (near, far) = self.samples, self.weights
+    def evidence(self, slack: Slack | None, overall: bool = False) -> Iterator[float]:
+        """One standard score for each event, direction and region; or for `overall`, the bare excess in all rows."""
+        near, far = self.weights
         for event, chances, pooled in self.fitted:
             for sign in (1, -1):
                 (_, slope), (limit, _) = ((band(c, slack, sign > 0) if slack else (c, 1.0)) for c in chances)
                 middle = (pooled[1] + limit) / 2 if slack else pooled[1]
                 terms = -sign * near * slope * (event[0] - chances[0]), sign * far * (event[1] - limit)
                 expected = (near * slope) ** 2 * pooled[0] * (1 - pooled[0]), far**2 * middle * (1 - middle)
-                for region in self.regions:
+                for region in self.regions[: 1 if overall else None]:
                     excess = sum(
                         float(s.weight @ (t * r)) for s, t, r in zip(self.samples, terms, region, strict=True)
                     )
@@ -178,7 +178,9 @@ class Contrast:
                         for s, e, r in zip(self.samples, expected, region, strict=True)
                     )
                     yield (
-                        0.0
+                        excess
+                        if overall
+                        else 0.0
                         if excess <= 0 or excess**2 < 4 * variance
                         else self.score(excess, variance, terms, region)
                     )
@@ -203,6 +205,9 @@ class Contrast:
             else excess / math.sqrt(variance)
         )
         return score if freedom == math.inf else math.sqrt(freedom * math.log1p(score**2 / freedom))
+
+    def has_excess(self, slack: Slack) -> bool:
+        return max(self.evidence(slack, overall=True), default=0) > 0
 
     def rejects(self, risk: float, slack: Slack | None) -> bool:
         scores = list(self.evidence(slack))

@@ -102,6 +102,22 @@ def _borrowing_sites(plan: Plan) -> tuple[Take, list[tuple[Take, tuple[Expr, ...
     ]
 
 
+def _last_factor(plan: Plan) -> Step:
+    """The one factor whose slack an estimator can turn into bounds."""
+    last = plan.steps[-1]
+    return last.equations[0].channel.steps[-1] if isinstance(last, Unmix) else last
+
+
+def _without_slack(plan: Plan) -> Plan:
+    last = plan.steps[-1]
+    if isinstance(last, Unmix):
+        first, *others = last.equations
+        last = evolve(last, equations=(evolve(first, channel=_without_slack(first.channel)), *others))
+    elif isinstance(last, Take):
+        last = evolve(last, slack=None)
+    return evolve(plan, steps=(*plan.steps[:-1], last))
+
+
 def _simplified(plan: Plan) -> tuple[Plan, bool]:
     """Reweighting a sample, then borrowing the rest from that same sample, is reweighting its whole rows.
 
@@ -254,17 +270,22 @@ class Executor:
         is_sharp &= not any(
             isinstance(step, Unmix) and step.equations[0].channel.has_slack for step in plan.steps
         )
-        key = plan, choice and (choice.name, repr(choice.estimator)), with_fringe
+        last, plain = _last_factor(plan), _without_slack(plan)
+        key = plain, choice and (choice.name, repr(choice.estimator)), with_fringe
         if key not in self.fits:
             try:
                 self.fits[key] = evolve(
-                    self.assemble(plan, choice or self.choose(plan), with_fringe), is_sharp=is_sharp
+                    self.assemble(plain, choice or self.choose(plain), with_fringe), is_sharp=is_sharp
                 )
             except (Uncovered, Unreachable, PluginFault) as error:
                 self.fits[key] = error
         if isinstance(found := self.fits[key], Exception):
             raise found
-        return found
+        if not isinstance(last, Take) or last.slack is None:
+            return found
+        if found.vary is None:
+            raise Uncovered(f"`{found.choice.name}` cannot turn slack in this factor into bounds")
+        return evolve(found, worlds=found.vary(last.slack), is_sharp=is_sharp)
 
     def gap_of(self, rows: Sample, sites: Sequence[tuple[Take, tuple[Expr, ...]]], key: object) -> Gap:
         if self.parent:
@@ -323,22 +344,13 @@ class Executor:
     def assemble(self, plan: Plan, choice: Choice, with_fringe: bool) -> Fit:
         takes = [step for step in plan.every_step() if isinstance(step, Take)]
         first, sites = _borrowing_sites(plan) or (None, [])
-        last = (
-            plan.steps[-1].equations[0].channel.steps[-1]
-            if isinstance(plan.steps[-1], Unmix)
-            else plan.steps[-1]
-        )
-        if any(
-            (step.slack and step is not last) or (step.where is not None and step not in dict(sites))
-            for step in takes
-        ):
+        if any(step.slack or (step.where is not None and step not in dict(sites)) for step in takes):
             raise Uncovered("slack, or a `where`, in an early factor is for the linear program")
         for step in takes:
             if isinstance(step.origin, str) and not set(self.blank.get(step.origin, ())).isdisjoint(
                 set(base_variables(step.factor.given)) - set(step.complete)
             ):
                 raise Uncovered(f"what {step.factor.written()} is conditioned on is blank in some rows")
-        slack = last.slack if isinstance(last, Take) else None
         restricted: dict[Step, Sample] = {step: self.lender(step) for step, _ in sites}
         others: list[tuple[Sample, Worlds]] = []
         among = rows = covered = gap = None
@@ -385,8 +397,6 @@ class Executor:
         law = self.estimate(plan, choice, restricted) if covered is not None or rows is None else None
         has_gradient = law is None or law.pullback is not None
         inner = law and (law if has_gradient else evolve(law, pullback=lambda gradient, influence: None))
-        if slack and inner and inner.vary is None:
-            raise Uncovered(f"`{choice.name}` cannot turn slack in this factor into bounds")
 
         def worlds(slack: Slack | None) -> Worlds:
             main = inner and (inner.vary(slack) if slack and inner.vary else Only(inner))
@@ -404,7 +414,7 @@ class Executor:
             return Completions(main, unknown, plan.tests) if unknown else main
 
         return Fit(
-            worlds(slack),
+            worlds(None),
             choice,
             worlds if inner is None or inner.vary else None,
             inner,

@@ -46,7 +46,7 @@ class Installed:
         return (inspect.getdoc(self.kind) or "").partition("\n")[0]
 
 
-@frozen
+@frozen(eq=False)
 class Choice:
     name: str
     estimator: Estimator

@@ -16,6 +16,7 @@ from shiftspec.findings import (
     Answer,
     Bounded,
     Cell,
+    Ends,
     Figure,
     Identified,
     Impossible,
@@ -202,6 +203,15 @@ def _by_counts(
         answer = judge.with_numbers(evolve(question, in_source=None, requirement=None), quantity, finding)
         if answer.value is not None or answer.bounds:
             return evolve(answer, outcome=None, estimator=chosen.name, estimator_reason=chosen.reason), whole
+    return None
+
+
+def outer_range(answerer: "Answerer", question: Question, quantity: Expr) -> tuple[Ends, Ends] | None:
+    from shiftspec.estimate.fallback import judge_on_counts
+
+    with suppress(Uncovered, Undefined):
+        judge = judge_on_counts(answerer.executor, answerer.judge.planner, quantity, None)[0]
+        return None if judge.refuted else judge.range_of(question)
     return None
 
 

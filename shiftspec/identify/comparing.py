@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from shiftspec.identify.judge import Judge
 
 
-def _events(
+def value_events(
     judge: "Judge", exprs: Sequence[Expr], others: Sequence[Expr]
 ) -> tuple[list[tuple[Expr, ...]], bool]:
     """One event for each value that these take, and whether those are truly all their values."""
@@ -108,7 +108,7 @@ def _by_numbers(judge: "Judge", question: Question, factor: Factor) -> Outcome:
         return "fails"
     with suppress(OverBudget):
         (outcomes, all_outcomes), (slices, all_slices) = (
-            _events(judge, part, factor.variables) for part in (factor.of, factor.given)
+            value_events(judge, part, factor.variables) for part in (factor.of, factor.given)
         )
         if not (all_outcomes and all_slices) or len(outcomes) * len(slices) > 200:
             return "open"
@@ -142,7 +142,7 @@ def _what_can_be_known(judge: "Judge", question: Question, factor: Factor) -> Ve
             [e if e.type.finite or e.type.vector else _half(e) for e in part]
             for part in (factor.of, factor.given)
         ]
-        (outcomes, _), (slices, _) = (_events(judge, part, [*coarse[0], *coarse[1]]) for part in coarse)
+        (outcomes, _), (slices, _) = (value_events(judge, part, [*coarse[0], *coarse[1]]) for part in coarse)
         changes = (
             next(excesses([outcome], (*event, *question.conditions), None))
             for event in slices

@@ -101,6 +101,19 @@ class Judge:
             self.identifies(quantity) if with_repairs else None,
         )
 
+    def range_of(self, question: Question) -> tuple[Ends, Ends] | None:
+        """What the facts alone allow: the bounds, and the same widened for any counts."""
+        if isinstance(quantity := question.subject, Factor):
+            return None
+        simpler, constant = self.by_cancelling(quantity)
+        if constant and constant.value is not None and not self.has_counts:
+            return ((float(constant.value), float(constant.value)),) * 2
+        from shiftspec.identify.counted import counted_interval
+        from shiftspec.identify.solving import facts_range
+
+        ends = facts_range(self.setting, simpler.quantity)
+        return ends and (ends, (self.has_counts and counted_interval(self.setting, quantity, ends)) or ends)
+
     def identifies(self, quantity: Expr) -> Callable[[Setting], bool]:
         def test(changed: Setting) -> bool:
             judge = Judge(changed)

@@ -161,6 +161,13 @@ def one_value(
     )
 
 
+def facts_range(setting: Setting, quantity: Expr) -> tuple[float, float] | None:
+    with suppress(OverBudget, NoWorld, Undefined):
+        found = range_of(setting, quantity)
+        return found.low, found.high
+    return None
+
+
 def cause_of(planner: Planner, quantity: Expr, impossible: bool) -> tuple[str, tuple[Assumption, ...]]:
     setting = planner.setting
     if loose := planner.routes(quantity, loose=True):

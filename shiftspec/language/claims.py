@@ -6,7 +6,7 @@ from fractions import Fraction
 from attrs import evolve
 
 from shiftspec.language.assumptions import factor, is_factor, slack
-from shiftspec.language.expr import Const, Expr, Metric, op, terms
+from shiftspec.language.expr import Const, Expr, Metric, op, terms, walk
 from shiftspec.language.expressions import FLIPPED, Expressions, items
 from shiftspec.language.parser import Node
 from shiftspec.language.printing import show
@@ -30,9 +30,6 @@ def claim(scope: Scope, node: Node) -> Claim:
     if not isinstance(made.subject, Factor):
         if not terms(made.subject):
             raise scope.fault("wrong-type", "this claim says nothing about any population", body)
-        made = evolve(
-            made, models=tuple(dict.fromkeys(t.model for t in terms(made.subject) if isinstance(t, Metric)))
-        )
     by = reader.variables(items(lines["by"].children[0])) if "by" in lines else ()
     for variable in by:
         if not variable.type.finite:
@@ -49,10 +46,18 @@ def claim(scope: Scope, node: Node) -> Claim:
         raise scope.fault(
             "too-large", f"this makes more than the limit of {MOST_GROUPS:,} groups", lines["by"]
         )
+    where = reader.conditions(lines["where"].children) if "where" in lines else ()
+    parts = list(
+        walk([*(made.subject.variables if isinstance(made.subject, Factor) else [made.subject]), *where, *by])
+    )
+    named = {part.model for part in parts if isinstance(part, Metric)}
+    parts += walk(scope.models[name].output for name in named)
+    models = tuple(name for name, model in scope.models.items() if name in named or model.output in parts)
     return evolve(
         made,
         by=by,
-        where=reader.conditions(lines["where"].children) if "where" in lines else (),
+        where=where,
+        models=models,
         using=_using(scope, lines["using"]) if "using" in lines else None,
     )
 
@@ -98,7 +103,7 @@ def _carries_over(scope: Scope, node: Node, made: Claim) -> Claim:
     if what.data in ("name", "call") and what.children[0] == "calibration":
         named = items(what.children[1]) if what.data == "call" else []
         model = reader.model(named[0]) if len(named) == 1 else reader.only_model(what)
-        subject, made = Factor((model.outcome,), (model.output,)), evolve(made, models=(model.name,))
+        subject = Factor((model.outcome,), (model.output,))
     elif is_factor(what) and not any(
         item.data in ("compare", "member") for side in what.children[1:] for item in items(side)
     ):

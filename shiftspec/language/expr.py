@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fractions import Fraction
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from attrs import evolve, field, frozen
 
@@ -68,6 +68,9 @@ class Op:
     name: str
     args: "tuple[Expr, ...]"
     type: Type = field(default=REAL, eq=False)
+    fitted: Callable[..., Any] | None = field(
+        default=None, eq=False, repr=False
+    )  # how to compute one of `LEARNT`
 
 
 @frozen(cache_hash=True)
@@ -108,7 +111,8 @@ Expr: TypeAlias = Const | Variable | Op | Mean | Curve | Metric
 ZERO, ONE = Const(Fraction(0)), Const(Fraction(1))
 COMPARISONS = frozenset({"=", "!=", "<", "<=", ">", ">="})
 # These need the source's rows, or the data's calendar, before they mean anything.
-FITTED = frozenset({"bins", "month", "week", "year", "unfamiliarity"})
+LEARNT = frozenset({"unfamiliarity", "recalibrated"})
+FITTED = LEARNT | {"bins", "month", "week", "year"}
 
 
 def op(name: str, *args: Expr) -> Op:

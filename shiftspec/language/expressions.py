@@ -335,8 +335,16 @@ class Expressions:
             case "month" | "week" | "year":
                 return self.period(str(function), self.date(args[0]))
             case "unfamiliarity":
-                return Op("unfamiliarity", self.variables(args), PROBABILITY)
+                return self.unfamiliarity(self.variables(args), node)
         return self.fold(str(function), [self.numeric(arg) for arg in args], node)
+
+    def unfamiliarity(self, variables: tuple[Expr, ...], node: Node) -> Expr:
+        if not any(statement.data == "source" for statement in self.scope.syntax.statements):
+            raise self.fault(
+                "no-source", "`unfamiliarity` compares a row with the source's, and there is no source", node
+            )
+        unfitted = Op("unfamiliarity", variables, PROBABILITY)
+        return evolve(unfitted, fitted=self.scope.fitted.get(show(unfitted)))
 
     def of_model(self, function: str, model: Model, node: Node) -> Expr:
         if model.scale == "number" or (function == "confidence" and model.scale in ("score", "decision")):

@@ -54,9 +54,9 @@ _SYNONYMS = {
 
 
 class Quantities(Expressions):
-    def __init__(self, scope: Scope, role: Role) -> None:
+    def __init__(self, scope: Scope, role: Role, default_model: Model | None = None) -> None:
         super().__init__(scope)
-        self.role = role
+        self.role, self.default_model = role, default_model
         self.rows = Expressions(scope)
 
     def name(self, node: Node) -> Expr:
@@ -158,7 +158,7 @@ class Quantities(Expressions):
         return Metric(str(name), model.name, tuple(sorted(options.items())), (), self.role)
 
     def only_model(self, node: Node, any_will_do: bool = False) -> Model:
-        models = list(self.scope.models.values())
+        models = [self.default_model] if self.default_model else list(self.scope.models.values())
         if any_will_do:
             models = list({(model.outcome, model.abstains): model for model in models}.values())
         if len(models) == 1:

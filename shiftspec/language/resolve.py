@@ -1,6 +1,6 @@
 """A syntax tree to a `Spec`, or every error in it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,10 @@ from shiftspec.language.declarations import declare_all
 from shiftspec.language.diagnostics import Diagnostic, Source, Span, SpecError, fault
 from shiftspec.language.domains import domain
 from shiftspec.language.expressions import Expressions
+from shiftspec.language.models import declare_objectives
 from shiftspec.language.parser import LONGEST_SPEC, MOST_ERRORS, Node, Syntax, parse_syntax
 from shiftspec.language.scope import Scope
 from shiftspec.language.spec import Assumption, Claim, Domain, Spec
-
-# These parse, and are refused by name so that nothing a user wrote is ignored.
-UNBUILT = {
-    "recalibrates": "`recalibrates`",
-    "updates": "`updates`",
-    "minimizing": "`threshold minimizing`",
-    "backtest": "`backtest`",
-    "unfamiliarity": "`unfamiliarity`",
-}
 
 
 def parse(text: str, path: str = "<spec>", folder: Path = Path()) -> Spec:
@@ -40,38 +32,38 @@ def load(path: Path) -> Spec:
         raise fault("unreadable-spec", f"{path} is not UTF-8 text", hint="save the spec as UTF-8") from None
 
 
-def resolve(syntax: Syntax, folder: Path, found: Mapping[str, tuple[Any, ...]] | None = None) -> Spec:
+def resolve(
+    syntax: Syntax,
+    folder: Path,
+    found: Mapping[str, tuple[Any, ...]] | None = None,
+    fitted: Mapping[str, Any] | None = None,
+) -> Spec:
     """With what was `found` in the rows, categories and bins get their final levels."""
-    scope = Scope(syntax, found or {}, closed=False)
+    scope = Scope(syntax, found or {}, fitted or {}, closed=False)
     spec = _resolve(scope, folder)
     for model in spec.models.values():
         if found is None and model.outcome.type.open:  # until the rows are read, classes need stand-ins
             known = scope.mentioned.setdefault(model.outcome.name, {})
             known |= dict.fromkeys(f"(class {k + 1})" for k in range(len(known), max(3, len(known) + 1)))
     if scope.mentioned or found is not None:  # a category's type must list every level that the spec names
-        scope = Scope(syntax, scope.found, found is not None, scope.mentioned)
+        scope = Scope(syntax, scope.found, scope.fitted, found is not None, scope.mentioned)
         spec = _resolve(scope, folder)
     if errors := dict.fromkeys([*syntax.errors, *scope.errors]):
         raise SpecError(*sorted(errors, key=lambda error: error.span.start)[:MOST_ERRORS])
     return spec
 
 
-def _unbuilt(syntax: Syntax) -> Iterator[Diagnostic]:
-    for node in (node for statement in syntax.statements for node in statement.iter_subtrees()):
-        construct = (
-            node.children[0] if node.data == "call" and node.children[0] == "unfamiliarity" else node.data
-        )
-        if construct in UNBUILT:
-            yield Diagnostic("not-built", f"{UNBUILT[construct]} is not supported yet", syntax.span(node))
+def refitted(spec: Spec, fitted: Mapping[str, Any]) -> Spec:
+    return resolve(spec.syntax, spec.folder, spec.found, {**spec.fitted, **fitted})
 
 
 def _resolve(scope: Scope, folder: Path) -> Spec:
     def statements(*kinds: str) -> list[Node]:
         return [node for node in scope.syntax.statements if node.data in kinds]
 
-    scope.errors += _unbuilt(scope.syntax)
     declare_all(scope, statements("variable", "group", "let", "model"))
     domains = _domains(scope, statements("source", "target"))
+    declare_objectives(scope, statements("model"))
     for line in (line for node in statements("model") for line in node.find_data("fitted_on")):
         samples = [design.name for found in domains for design in found.samples]
         with scope.recovering():
@@ -112,6 +104,8 @@ def _resolve(scope: Scope, folder: Path) -> Spec:
         tuple(claims.values()),
         confidence,
         scope.groups,
+        scope.found if scope.closed else None,
+        scope.fitted,
     )
 
 

@@ -23,6 +23,7 @@ class AlreadyReported(Exception):
 class Scope:
     syntax: Syntax
     found: Mapping[str, tuple[Any, ...]]  # what the data shows: a category's levels, the edges of bins
+    fitted: Mapping[str, Any]  # what was learnt: by a model's name, its threshold or its correction
     closed: bool  # the rows have been read, so no further level can appear
     mentioned: dict[str, dict[str, None]] = Factory(dict)  # levels of categories named in the spec
     variables: dict[str, Variable] = Factory(dict)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from attrs import evolve, field, frozen
 
@@ -36,6 +36,16 @@ class Slack:
 
 
 @frozen
+class Adaptation:
+    """`recalibrates` and `updates` correct a `base` model; `minimizing` picks the threshold for a `quantity`."""
+
+    kind: Literal["recalibrates", "updates", "minimizing"]
+    base: str | None = None
+    order: Variable | None = None
+    quantity: Expr | None = None
+
+
+@frozen
 class Model:
     output: Variable
     outcome: Variable
@@ -43,6 +53,7 @@ class Model:
     threshold: Number | None
     abstains: Expr | None = None
     fitted_on: str | None = None
+    adaptation: Adaptation | None = None
 
     @property
     def name(self) -> str:
@@ -244,6 +255,8 @@ class Spec:
     claims: tuple[Claim, ...]
     confidence: float
     groups: Mapping[str, tuple[Variable, ...]]
+    found: Mapping[str, tuple[Any, ...]] | None  # what its rows showed, once they were read
+    fitted: Mapping[str, Any]
 
     def short(self, exprs: Iterable[Expr]) -> str:
         """A list of variables, with any whole group under the group's name."""

@@ -10,7 +10,7 @@ from attrs import Factory, frozen
 from numpy.typing import NDArray
 
 from shiftspec.language.arithmetic import SCALAR
-from shiftspec.language.expr import BLANK, Const, Expr, Op, Variable, operands, walk
+from shiftspec.language.expr import BLANK, LEARNT, Const, Expr, Op, Variable, operands, walk
 
 Array: TypeAlias = NDArray[Any]
 UNKNOWN = -1  # the code of a finite outcome that was not recorded; a real one is NaN
@@ -80,6 +80,14 @@ def _exactly(name: str) -> Callable[..., Any]:
     return np.frompyfunc(one, 2, 1)
 
 
+def _cannot_be_computed(expr: Expr) -> bool:
+    return (
+        not operands(expr)
+        if isinstance(expr, Variable)
+        else isinstance(expr, Op) and expr.name in LEARNT and expr.fitted is None
+    )
+
+
 @frozen(eq=False)
 class Rows:
     """Weights may be negative, and are `Fraction`s in exact rows. Finite values are held as codes."""
@@ -97,8 +105,10 @@ class Rows:
         return bool(self.weight.dtype == object)
 
     def has(self, expr: Expr) -> bool:
-        return not any(
-            isinstance(p, Variable) and not operands(p) and p not in self.columns for p in self._parts(expr)
+        return (
+            expr in self.columns
+            or expr in self.computed
+            or not any(_cannot_be_computed(p) and p not in self.columns for p in self._parts(expr))
         )
 
     def _parts(self, expr: Expr) -> Iterable[Expr]:
@@ -136,6 +146,8 @@ class Rows:
             if not args:
                 raise KeyError(expr)
             return args[0]
+        if expr.fitted is not None:
+            return expr.fitted(*(np.broadcast_to(arg, (len(self), *np.shape(arg)[1:])) for arg in args))
         if expr.name in _LOGIC:
             return np.asarray(_LOGIC[expr.name](*args), dtype=bool)
         if expr.name in _FUNCTIONS:

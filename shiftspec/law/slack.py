@@ -30,6 +30,13 @@ def within_slack(chances: Array, gain: Array, slack: Slack) -> tuple[Array, Arra
     takes up any change in the others, so worth is `slope * (gain - its gain)`; the second result holds the slopes,
     with NaN at that pivot.
     """
+    if chances.shape[1] == 2 and slack.kind != "ratio":  # the common case, without a sort
+        second = gain[:, 1] > gain[:, 0]
+        raised, slope = band(np.where(second, chances[:, 1], chances[:, 0]), slack, True)
+        first_column = np.where(second, 1 - raised, raised)
+        return np.column_stack([first_column, 1 - first_column]), np.column_stack(
+            [np.where(second, np.nan, slope), np.where(second, slope, np.nan)]
+        )
     rows, order = np.arange(len(chances))[:, None], np.argsort(-gain, axis=1, kind="stable")
     chances = chances[rows, order]
     if slack.kind == "tv":

@@ -36,9 +36,17 @@ def _on_its_scale(expr: Expr, values: Array) -> Array:
 
 
 class Encoder:
-    def __init__(self, given: Sequence[Expr], hints: Sequence[Expr], references: Sequence[Rows]) -> None:
+    def __init__(
+        self,
+        given: Sequence[Expr],
+        hints: Sequence[Expr],
+        references: Sequence[Rows],
+        every_level: bool = False,
+    ) -> None:
         """`hints` are expected to matter, as a model's own output does, and are hardly shrunk."""
-        self.blocks = [_block(expr, expr in hints, references) for expr in dict.fromkeys([*hints, *given])]
+        self.blocks = [
+            _block(expr, expr in hints, references, every_level) for expr in dict.fromkeys([*hints, *given])
+        ]
         self.is_hint = np.array([block.is_hint for block in self.blocks for _ in range(block.width)], bool)
         self.is_real = np.array(
             [
@@ -76,7 +84,7 @@ class Encoder:
         )
 
 
-def _block(expr: Expr, is_hint: bool, references: Sequence[Rows]) -> Block:
+def _block(expr: Expr, is_hint: bool, references: Sequence[Rows], every_level: bool) -> Block:
     nothing = np.zeros(0)
     if expr.type.finite:
         counts = sum(
@@ -86,7 +94,14 @@ def _block(expr: Expr, is_hint: bool, references: Sequence[Rows]) -> Block:
         common = (
             np.argsort(-np.asarray(counts), kind="stable")[: min(MOST_LEVELS, np.count_nonzero(counts))] - 1
         )
-        return Block(expr, is_hint, common[1:] if len(common) <= 2 else common, nothing, nothing, False)
+        return Block(
+            expr,
+            is_hint,
+            common[1:] if len(common) <= 2 and not every_level else common,
+            nothing,
+            nothing,
+            False,
+        )
     values = np.concatenate(
         [_on_its_scale(expr, rows[expr][:: max(1, len(rows) // REFERENCE_ROWS)]) for rows in references],
         axis=1,

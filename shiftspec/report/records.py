@@ -38,6 +38,12 @@ CLAIM_FIELDS = (
     "thresholds",
     "estimator_reason",
     "notes",
+    "target_information",
+    "adapted_by",
+    "labels_needed",
+    "backtest",
+    "change",
+    "monitor",
 )
 
 
@@ -94,6 +100,7 @@ def record_of(findings: Findings) -> dict[str, Any]:
             ],
             "claims": [_claim(answer) for answer in findings.claims],
             "samples": findings.samples,
+            "shifts": findings.shifts,
             "diagnostics": [_diagnostic(diagnostic) for diagnostic in findings.diagnostics],
         }
     )

@@ -8,6 +8,7 @@ from shiftspec.findings import Answer, Bounded, Findings, Refuted
 from shiftspec.identify.explain import plain_meaning
 from shiftspec.language.diagnostics import listing, printable
 from shiftspec.plan import setting_for
+from shiftspec.report.advice import advice, differences, monitoring
 from shiftspec.report.figures import answer_digits, decimal, fraction, group_label, headline, span, title
 from shiftspec.report.worlds import comparison
 
@@ -142,6 +143,9 @@ def _reasons(answer: Answer, explain: bool) -> Iterator[str]:
         yield from paragraph(
             f"estimator: {answer.estimator}, because {answer.estimator_reason}{rows}", indent
         )
+    yield from paragraph(f"target information used: {answer.target_information}", indent) * (
+        answer.verdict != "undecided"
+    )
     for note in answer.notes:
         yield from paragraph(f"note: {note}", indent)
 
@@ -198,6 +202,8 @@ def _details(answers: Sequence[Answer], explain: bool) -> Iterator[str]:
                 yield from paragraph(
                     f"{_short_name(answer)}: {particulars}" if len(group) > 1 else particulars, "    "
                 )
+            for line in advice(answer):
+                yield from paragraph(f"{_short_name(answer)}: {line}" if len(group) > 1 else line, "    ")
         findings = [(answer, answer.finding) for answer in group if isinstance(answer.finding, Bounded)]
         for answer, finding in findings[: None if explain else 1]:
             if finding.worlds and finding.shown:
@@ -236,6 +242,21 @@ def _assumptions(findings: Findings, target: str) -> Iterator[str]:
     yield from [f"    and {len(names) - 20} more"] * (len(names) > 20)
 
 
+def _alarms(answers: Sequence[Answer]) -> Iterator[str]:
+    latest = {answer.name: answer for answer in answers if answer.monitor}
+    yield from ("", "  Monitoring (valid however often you look)") * bool(latest)
+    for name, answer in latest.items():
+        yield from paragraph(f"{name}: {monitoring(answer)}", "    ")
+
+
+def _shifts(findings: Findings, target: str) -> Iterator[str]:
+    found = [shift for shift in findings.shifts if shift.target == target and shift.variables]
+    yield from ("", "  What changed (this alone neither fails nor supports a claim)") * bool(found)
+    for shift in found[-3:]:
+        for line in differences(shift):
+            yield from paragraph(f"{''.join(f'{value}: ' for value in shift.group.values())}{line}", "    ")
+
+
 def _footing(findings: Findings, answers: Iterable[Answer]) -> Iterator[str]:
     thresholds = dict.fromkeys(
         f"{model} >= {value:g}" for answer in answers for model, value in answer.thresholds.items()
@@ -265,6 +286,8 @@ def text_of(findings: Findings, explain: bool = False) -> str:
             *_summary(answers, source, 100 * spec.confidence),
             *_footing(findings, answers),
             *_details(answers, explain),
+            *_alarms(answers),
+            *_shifts(findings, target),
             *_assumptions(findings, target),
         ]
     return "\n".join([*lines, *_samples(findings)]).strip("\n")

@@ -92,6 +92,28 @@ def _components(binding: Binding, variable: Variable, classes: Sequence[str] | N
     }
 
 
+def online_outputs(spec: Spec) -> dict[Variable, set[Variable]]:
+    """The output of each model that `updates` another, and what a target's sample must record to have it."""
+    online = [
+        (m, m.adaptation) for m in spec.models.values() if m.adaptation and m.adaptation.kind == "updates"
+    ]
+    return {
+        m.output: set(base_variables([spec.models[a.base or ""].output, m.outcome, *filter(None, [a.order])]))
+        for m, a in online
+    }
+
+
+def _with_online(spec: Spec, domain: Domain, observed: tuple[Variable, ...]) -> tuple[Variable, ...]:
+    return (
+        *observed,
+        *(
+            v
+            for v, needs in online_outputs(spec).items()
+            if domain.role == "target" and needs <= set(observed) and v not in observed
+        ),
+    )
+
+
 def _bind(spec: Spec, domain: Domain, design: Design, given: Any, engine: str) -> Binding:
     extra = base_variables(expr for expr in (design.filter, domain.split) if expr is not None)
     wanted = [
@@ -107,7 +129,7 @@ def _bind(spec: Spec, domain: Domain, design: Design, given: Any, engine: str) -
     elif design.path is not None:
         tables = tables_at(design.path, spec.folder, design.span, filter(None, wanted), engine)
     else:
-        return Binding(domain, design, (), (), {}, design.observes or ())
+        return Binding(domain, design, (), (), {}, _with_online(spec, domain, design.observes or ()))
     joined = [
         (join, tables_at(join.path, spec.folder, join.span, filter(None, wanted))) for join in design.joins
     ]
@@ -132,7 +154,7 @@ def _bind(spec: Spec, domain: Domain, design: Design, given: Any, engine: str) -
         name, model = column_name(design, variable), spec.models.get(variable.name)
         computable = variable.definition is not None and set(base_variables([variable])) <= columns.keys()
         listed = design.observes is None or variable in required
-        if variable.type.kind == "opaque" or computable or not listed:
+        if variable.type.kind == "opaque" or computable or not listed or variable in online_outputs(spec):
             continue
         if variable.type.vector:
             found = _components(
@@ -151,7 +173,7 @@ def _bind(spec: Spec, domain: Domain, design: Design, given: Any, engine: str) -
         for v in spec.variables.values()
         if (v in columns if design.observes is None else v in (*design.observes, *design.selected_on))
     )
-    return evolve(binding, columns=columns, observed=observed)
+    return evolve(binding, columns=columns, observed=_with_online(spec, domain, observed))
 
 
 def _absent(spec: Spec, bindings: Sequence[Binding]) -> Iterator[Diagnostic]:
@@ -163,7 +185,7 @@ def _absent(spec: Spec, bindings: Sequence[Binding]) -> Iterator[Diagnostic]:
         quantities = [expanded(fact.quantity, spec.models) for fact in domain.facts]
         spoken |= {*base_variables(quantities), *(law.variable for law in domain.laws)}
     for variable in base_variables(spec.variables.values()) if by_default else ():
-        if variable not in spoken and variable.type.kind != "opaque":
+        if variable not in spoken and variable not in online_outputs(spec) and variable.type.kind != "opaque":
             name = column_name(by_default[0].design, variable)
             near = suggestion(name, (header for b in by_default for header in b.headers))
             yield Diagnostic(

@@ -45,6 +45,7 @@ class Digest:
     parts: list[tuple[Rows, Array, Array]] = Factory(list)  # rows, counts, sums of squared weights
     labels: dict[Variable, list[str]] = Factory(dict)
     clusters: list[Any] = Factory(list)
+    positions: list[Array] = Factory(list)  # of the rows that a filter kept
     tally: Counter[str] = Factory(Counter)
     matched: dict[str, Array] = Factory(dict)
 
@@ -323,6 +324,7 @@ class Digester:
             (Rows(columns, weight), ones(len(weight)), weight if self.design.weight is None else weight**2)
         )
         self.digest.tally["rows"] += len(weight)
+        self.digest.positions += [self.positions] * (not self.recipe.may_shrink)
         if self.recipe.shrinks and self.digest.tally["rows"] > FEW_ROWS:
             self.digest.parts[-1] = _counted(*self.digest.parts[-1], self.recipe.tests)
             if self.digest.length > 2 * max(FEW_ROWS, len(self.digest.parts[0][0])):
@@ -337,6 +339,7 @@ def digested(recipe: Recipe, actual: Mapping[str, str], table: Table, batches: I
         digester.positions = np.arange(done, done + length)
         digester.take({name: batch[header] for name, header in actual.items()})
         done += length
+        digester.digest.tally["read"] = done
         if recipe.progress:
             recipe.progress(done)
     if recipe.shrinks and digester.digest.tally["rows"] > FEW_ROWS and len(digester.digest.parts) > 1:

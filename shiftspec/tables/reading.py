@@ -50,6 +50,7 @@ class Data:
     summaries: tuple[SampleSummary, ...]
     diagnostics: tuple[Diagnostic, ...]
     cluster_keys: Mapping[str, Any]
+    positions: Mapping[str, Array]  # each row's place in its files, if rows were kept apart
 
 
 def expressions_of(spec: Spec) -> list[Expr]:
@@ -70,6 +71,11 @@ def expressions_of(spec: Spec) -> list[Expr]:
                 else [expanded(claim.subject, spec.models)]
             ),
         ]
+    found += [
+        expanded(m.adaptation.quantity, spec.models)
+        for m in spec.models.values()
+        if m.adaptation and m.adaptation.quantity
+    ]
     for domain in spec.domains:
         found += [
             *(expanded(fact.quantity, spec.models) for fact in domain.facts),
@@ -81,6 +87,10 @@ def expressions_of(spec: Spec) -> list[Expr]:
         *(v for v in spec.variables.values() if v.definition),
         *(m.decision() for m in spec.models.values() if m.threshold is not None),
     ]
+
+
+def tests_of(spec: Spec) -> list[Op]:
+    return tests_in(expressions_of(spec))
 
 
 def unknown_when_blank(spec: Spec) -> set[Variable]:
@@ -161,6 +171,7 @@ def _merged(digests: Sequence[Digest]) -> Digest:
                 )
             )  # type: ignore[index]
         whole.clusters += digest.clusters
+        whole.positions += [positions + whole.tally["read"] for positions in digest.positions]
         whole.tally += digest.tally
         whole.matched |= {
             label: found | whole.matched.get(label, False) for label, found in digest.matched.items()
@@ -388,7 +399,7 @@ def read(
     found = _found(spec, bindings, digests)
     final = resolve(spec.syntax, spec.folder, found)
     unknown, notes = unknown_when_blank(final), list(_unseen_levels(final, found))
-    samples, cluster_keys, observations, summaries = {}, {}, [], []
+    samples, cluster_keys, positions, observations, summaries = {}, {}, {}, [], []
     for binding in bindings:
         name = binding.design.name
         observed, selected = (
@@ -398,6 +409,8 @@ def read(
         blanks: dict[Variable, int] = {}
         if name in digests:
             tally = digests[name].tally
+            del tally["read"]
+            positions[name] = np.concatenate([np.arange(0), *digests[name].positions])
             sample, cluster_keys[name] = _sample(final, binding, digests.pop(name))
             samples[name] = sample
             blanks = {
@@ -442,4 +455,4 @@ def read(
                     tuple(v for v in observed if v in blanks and v in unknown),
                 )
             )
-    return Data(final, samples, tuple(observations), tuple(summaries), tuple(notes), cluster_keys)
+    return Data(final, samples, tuple(observations), tuple(summaries), tuple(notes), cluster_keys, positions)

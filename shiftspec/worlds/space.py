@@ -14,6 +14,7 @@ from attrs import Factory, define, frozen
 
 from shiftspec.language.expr import (
     FITTED,
+    LEARNT,
     Const,
     Curve,
     Expr,
@@ -74,7 +75,7 @@ def _is_unfitted(expr: Expr) -> bool:
         and expr.name in FITTED
         and (
             expr.type.open
-            or expr.name == "unfamiliarity"
+            or (expr.name in LEARNT and expr.fitted is None)
             or (expr.name == "bins" and len(expr.args) == 2 and len(expr.type.levels) > 1)
         )
     )
@@ -276,6 +277,10 @@ class _Builder:
             points[variable] = self.values(variable)[index[variable]]
         unfitted = [part for part in walk([*self.exprs, *self.observed]) if _is_unfitted(part)]
         for part in unfitted:
+            if part.type.vector:
+                raise OverBudget(
+                    "a recalibrated model of many classes has no stand-in until the rows are read"
+                )
             rank, count = Rows(points, np.ones(total)).groups(operands(part))
             points[part] = (
                 rank * min(count, max(2, len(part.type.levels))) // count

@@ -1,0 +1,98 @@
+"""One source and one target, with or without their rows: the thing that questions are put to."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from attrs import evolve, field, frozen
+
+from shiftspec.findings import Answer, AssumptionStatus, Ends
+from shiftspec.identify.implications import implications, status_before_testing
+from shiftspec.identify.judge import Judge
+from shiftspec.identify.questions import Question
+from shiftspec.language.spec import Spec
+from shiftspec.plan import Setting, setting_for
+
+if TYPE_CHECKING:
+    from shiftspec.estimate.answers import Answerer
+    from shiftspec.estimate.checking import Checked
+    from shiftspec.estimate.execution import Executor
+    from shiftspec.estimate.registry import Registry
+    from shiftspec.law.sample import Sample
+
+
+@frozen(eq=False, slots=False)
+class Study:
+    setting: Setting
+    samples: "Mapping[str, Sample] | None" = None  # None for `check`
+    registry: "Registry | None" = None
+    part_of_risk: float = 1.0  # of the spec's allowance for false rejections
+    group: Mapping[str, Any] = field(factory=dict)  # the value of `each`
+    parent: "Study | None" = None  # whose tests of the assumptions stand for this one too
+
+    @property
+    def spec(self) -> Spec:
+        return self.setting.spec
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.setting)
+
+    @cached_property
+    def executor(self) -> "Executor":
+        from shiftspec.estimate.execution import Executor
+        from shiftspec.tables.reading import tests_of
+
+        if self.parent and self.parent.samples is self.samples and self.parent.spec is self.spec:
+            return self.parent.executor
+        assert self.samples is not None and self.registry is not None
+        return Executor(self.judge.setting, self.samples, self.registry, tests_of(self.spec))
+
+    @cached_property
+    def checked(self) -> "Checked":
+        from shiftspec.estimate.checking import check_against_rows
+
+        return (
+            self.parent.checked
+            if self.parent
+            else check_against_rows(self.executor, self.judge.planner, self.part_of_risk)
+        )
+
+    @cached_property
+    def answerer(self) -> "Answerer":
+        from shiftspec.estimate.answers import Answerer
+
+        return Answerer(self.judge, self.executor, self.checked)
+
+    @property
+    def statuses(self) -> list[AssumptionStatus]:
+        if self.samples is not None:
+            return [evolve(status, group=self.group) for status in self.checked.statuses]
+        implied = [] if self.judge.refuted else implications(self.judge.planner)
+        return [
+            status_before_testing(self.judge.planner, assumption, implied)
+            for assumption in self.setting.assumptions
+        ]
+
+    def answer(self, question: Question) -> Answer:
+        answer = (self.judge if self.samples is None else self.answerer).answer(question)
+        return evolve(answer, group={**self.group, **answer.group})
+
+    def range_of(self, question: Question) -> tuple[Ends, Ends] | None:
+        """Bounds and interval, for trying out variations."""
+        return (self.judge if self.samples is None else self.answerer).range_of(question)
+
+    def varied(
+        self, setting: Setting | None = None, samples: "Mapping[str, Sample] | None" = None
+    ) -> "Study":
+        return evolve(
+            self,
+            setting=setting or self.setting,
+            samples=self.samples if samples is None else samples,
+            parent=self,
+        )
+
+    def respecified(self, spec: Spec, samples: "Mapping[str, Sample] | None" = None) -> "Study":
+        """The same study of a spec that was resolved again."""
+        target = next(domain for domain in spec.targets if domain.name == self.setting.target.name)
+        return self.varied(setting_for(spec, target, self.setting.observations), samples)
