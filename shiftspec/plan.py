@@ -28,6 +28,7 @@ class Observation:
     variables: tuple[Expr, ...]
     selected_on: tuple[Expr, ...] = ()
     blank: tuple[Variable, ...] = ()  # outcomes that some rows lack
+    is_range: bool = False  # stated facts that limit the law without fixing it
 
 
 @frozen(eq=False)
@@ -157,10 +158,12 @@ class Plan:
     @property
     def borrowed(self) -> Take | None:
         """The second step, if the plan is one sample's rows completed by one factor from another."""
-        if len(self.steps) == 2 and all(
-            isinstance(s, Take) and isinstance(s.origin, str) for s in self.steps
+        if (
+            len(self.steps) == 2
+            and isinstance(self.steps[0], Take)
+            and isinstance(self.steps[0].origin, str)
+            and isinstance(self.steps[1], Take)
         ):
-            assert isinstance(self.steps[1], Take)
             return self.steps[1]
         return None
 

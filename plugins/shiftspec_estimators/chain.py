@@ -9,10 +9,6 @@ from shiftspec_estimators.shapes import is_small, not_shared, opening
 from shiftspec_estimators.stratified import by_cells
 
 
-def _is_sampled(step: object) -> bool:
-    return isinstance(step, Take) and isinstance(step.origin, str)
-
-
 @frozen
 class Chain:
     """Multiplies any number of observed, stated, borrowed and unmixed factors."""
@@ -26,9 +22,7 @@ class Chain:
         for step in plan.steps[1:]:
             real = [expr for expr in step.factor.given if not expr.type.finite]
             if real and not (
-                isinstance(step, Take)
-                and _is_sampled(step)
-                and (is_small(step.factor.of) or not not_shared(step, step.keep))
+                isinstance(step, Take) and (is_small(step.factor.of) or not not_shared(step, step.keep))
             ):
                 return f"it cannot condition {show_all(step.factor.of)} on {show_all(real)}, which is not finite, here"
         return None
@@ -37,15 +31,11 @@ class Chain:
         law: Law | None = None
         for place, step in enumerate(plan.steps):
             here = plan if place == len(plan.steps) - 1 else evolve(plan, keep=step.keep)
-            if law is not None and isinstance(step, Take) and _is_sampled(step):
+            if law is not None and isinstance(step, Take):
                 law = self.borrow(law, step, here, samples, seed)
                 continue
             if isinstance(step, Take):
-                own = (
-                    samples.law(evolve(step.origin, tests=plan.tests))
-                    if isinstance(step.origin, Plan)
-                    else samples[step].law
-                )
+                own = samples.law(step.origin) if isinstance(step.origin, Plan) else samples[step].law
             else:
                 own = samples.law(
                     Plan(plan.role, (step,), step.factor.given, step.factor.variables, plan.tests)

@@ -1,11 +1,15 @@
 """An outcome model corrected by reweighted residuals: right if either the model or the weights are."""
 
-from attrs import frozen
+from functools import partial
+
+import numpy as np
+from attrs import evolve, frozen
 
 from shiftspec.plugin import (
     Array,
     Augmented,
     Conditional,
+    Factor,
     Law,
     Plan,
     Sample,
@@ -16,8 +20,10 @@ from shiftspec.plugin import (
     calibrated,
     classify,
     discriminate,
+    normalised,
     outcomes_of,
 )
+from shiftspec_estimators.direct import reweightings
 from shiftspec_estimators.shapes import is_small, not_one_factor, not_shared, two_sides
 
 
@@ -33,11 +39,14 @@ def fitted_chances(upstream: Law, donor: Sample, step: Take, ratio: Array, seed:
 
 def by_calibration(upstream: Law, donor: Sample, step: Take, plan: Plan, ratio: Array, seed: int) -> Law:
     basis = basis_for(donor, step.factor.of, step.factor.given, step.hints, plan.keep, seed)
-    return calibrated(upstream, donor, ratio, basis, plan.keep, plan.tests)
+    law = calibrated(upstream, donor, ratio, basis, plan.keep, plan.tests)
+    # Slack on a factor is at most that slack on the whole law, which gives outer bounds.
+    positive = normalised(law.reweighted(np.maximum(law.rows.weight, 0), law.pullback))
+    return evolve(law, vary=partial(reweightings, positive, evolve(step, factor=Factor(plan.keep)), plan))
 
 
 def doubly_robust(upstream: Law, donor: Sample, step: Take, plan: Plan, seed: int) -> Law:
-    ratio = discriminate(donor, as_sample(upstream), step.factor.given, step.hints, seed).ratio
+    ratio = discriminate(donor, as_sample(upstream), step.factor.given, seed).ratio
     if is_small(step.factor.of):
         return Augmented(
             upstream, donor, fitted_chances(upstream, donor, step, ratio, seed), plan.keep, plan.tests

@@ -1,5 +1,7 @@
 """The command line. It owns the terminal; the pipeline owns the work."""
 
+import gc
+import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -37,6 +39,9 @@ def main() -> None:
     Exit status: 2 for a fault in the spec, the data or the call; else 1 if a claim fails or is refuted;
     else 3 if one is open, impossible or undecided; else 0.
     """
+    # A run imports much and makes few cycles; its matrices are too small for threads to pay for waking.
+    gc.set_threshold(50_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def findings_for(path: Path, work: Callable[[Spec], Findings]) -> Report:

@@ -27,8 +27,10 @@ from shiftspec.language.expr import (
     Role,
     Variable,
     base_variables,
+    causes,
     moved_to,
     op,
+    roots,
     terms,
 )
 from shiftspec.language.spec import Assumption, Factor, Invariance
@@ -42,6 +44,7 @@ from shiftspec.metrics.measure import measure
 
 FALSE_ALARMS = 0.05  # for all the variables of a spec together
 MOST_VARIABLES = 100
+DRIFT_ROWS = 20_000
 CROSS_FITTING_EXCESS = 1.4  # held-out scores share their training rows, which at most doubles the variance
 
 
@@ -75,7 +78,7 @@ def _effect(variable: Expr, source: Sample, target: Sample) -> tuple[float, floa
 
 def _jointly(source: Sample, target: Sample, variables: Sequence[Expr], risk: float) -> Drift:
     """How well a cross-fitted classifier tells the two samples apart."""
-    predictor = discriminate(source, target, variables, (), SEED).predictor
+    predictor = discriminate(source, target, variables, SEED).predictor
     score, side = Variable("score", REAL), Variable("side", BINARY)
     parts = [
         Rows({score: margins[:, 0], side: np.full(len(rows), place)}, sample.weight[rows])
@@ -143,9 +146,13 @@ def comparison(study: Study) -> Comparison | None:
         and set(base_variables([m.output])) <= set(shared)
         and source.rows.has(m.output)
     ]
-    inputs = [v for v in shared if v not in study.setting.outcomes]
+    inputs = [
+        v
+        for v in shared
+        if v not in study.setting.outcomes and not (causes(v) and roots([v]) - {v} <= set(shared))
+    ]
     risk = FALSE_ALARMS * study.part_of_risk / (min(len(shared), MOST_VARIABLES) + 1)
-    few = thinned(source), thinned(target)
+    few = thinned(source, DRIFT_ROWS), thinned(target, DRIFT_ROWS)
     drifts = [
         Drift(v.name, *_effect(v, *few), Contrast(*few, Factor((v,))).rejects(risk, None))
         for v in shared[:MOST_VARIABLES]

@@ -1,6 +1,6 @@
 """The answer to a question once the rows have been read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import product
@@ -9,25 +9,48 @@ from attrs import evolve
 
 from shiftspec.estimate.checking import Checked
 from shiftspec.estimate.evaluation import Estimate, Refusal, estimate
-from shiftspec.estimate.execution import Executor
+from shiftspec.estimate.execution import Executor, Unsupported
 from shiftspec.estimate.powered import with_unlabelled_rows
 from shiftspec.estimate.registry import Choice, PluginFault
 from shiftspec.estimate.unidentified import as_bounds, outer_range, without_a_route
-from shiftspec.findings import Alternative, Answer, Ends, Figure, Identified, Refuted, Undecided, outcome_of
+from shiftspec.findings import (
+    Alternative,
+    Answer,
+    Bounded,
+    Ends,
+    Figure,
+    Identified,
+    Refuted,
+    Undecided,
+    outcome_of,
+)
 from shiftspec.identify.explain import reasoning
 from shiftspec.identify.judge import Judge
 from shiftspec.identify.planner import Route
 from shiftspec.identify.questions import Question
 from shiftspec.language.diagnostics import Diagnostic, SpecError, listing
-from shiftspec.language.expr import Expr
+from shiftspec.language.expr import BLANK, Const, Expr, Mean, Op, base_variables, tests_in
 from shiftspec.language.spec import Assumption, Factor
 from shiftspec.law.borrowing import Uncovered
 from shiftspec.metrics.curves import Undefined
+from shiftspec.metrics.definitions import expanded
 from shiftspec.metrics.measure import NoRows
 from shiftspec.plugin import Unreachable
 
 MOST_ROUTES = 4
 SURE = 0.999
+
+
+def _plainly(quantity: Expr) -> Expr:
+    """`P(y = 1)` is the mean of `y`."""
+    match quantity:
+        case Mean(of=Op("=", (subject, Const(1)))) if subject.type.binary:
+            return evolve(quantity, of=subject)
+    return quantity
+
+
+def _width(found: Estimate) -> float:
+    return found.interval[1] - found.interval[0]
 
 
 class Answerer:
@@ -90,10 +113,59 @@ class Answerer:
                 )
             )
             return blank(question, Undecided(str(error)))
+        answer = self.within_stated_range(question.subject, answer)
+        answer = evolve(answer, notes=(*answer.notes, *self.notes_on_blanks(question.subject, answer)))
         ends = answer.interval or answer.bounds
-        if question.requirement and ends and answer.outcome is None:
+        if (
+            question.requirement
+            and ends
+            and answer.verdict != "undecided"
+            and (answer.outcome is None or answer.interval)
+        ):
             answer = evolve(answer, outcome=outcome_of(question.requirement, *ends))
         return evolve(answer, source=answer.source or self.figure(question.in_source, question.conditions))
+
+    def within_stated_range(self, quantity: Expr, answer: Answer) -> Answer:
+        """A range that the spec states for this very quantity is exact, so no interval need leave it."""
+        for fact in (
+            fact
+            for domain in self.whole.stated.domains
+            if not domain.size
+            for fact in domain.facts
+            if fact.low < fact.high
+        ):
+            if (
+                answer.interval
+                and _plainly(expanded(fact.quantity, self.whole.stated.spec.models)) == _plainly(quantity)
+                and answer.interval[0] < fact.high
+                and answer.interval[1] > fact.low
+            ):
+                low, high = (
+                    max(answer.interval[0], float(fact.low)),
+                    min(answer.interval[1], float(fact.high)),
+                )
+                finding = answer.finding
+                if isinstance(finding, Identified) and finding.value is not None:
+                    finding = evolve(finding, value=min(max(finding.value, low), high))
+                elif isinstance(finding, Bounded) and finding.bounds:
+                    finding = evolve(
+                        finding,
+                        bounds=(
+                            min(max(finding.bounds[0], low), high),
+                            max(min(finding.bounds[1], high), low),
+                        ),
+                    )
+                answer = evolve(answer, finding=finding, interval=(low, high))
+        return answer
+
+    def notes_on_blanks(self, quantity: Expr, answer: Answer) -> Iterator[str]:
+        yield from (note for uses, note in self.checked.doubts if set(uses) <= set(answer.reasoning.uses))
+        for variable in base_variables(tests_in([quantity])) if answer.estimator else ():
+            if (
+                BLANK in (self.whole.stated.spec.found or {}).get(variable.name, ())
+                and not variable.type.finite
+            ):
+                yield f"Where {variable.name} is blank, a comparison with it counts as false."
 
     def figure(self, quantity: Expr | None, conditions: Sequence[Expr]) -> Figure | None:
         for route in self.judge.planner.routes(quantity)[:1] if quantity is not None else ():
@@ -140,10 +212,8 @@ class Answerer:
             *routes[:MOST_ROUTES],
             *(planner.routes(quantity, loose=True, whole=True)[:MOST_ROUTES] if choice else ()),
         ]:
-            if (
-                route.weaknesses
-                and any(e.is_point for _, e in found)
-                or any(route.uses == other.uses for other, _ in found)
+            if (route.weaknesses and route.uses and any(e.is_point for _, e in found)) or any(
+                route.uses == other.uses for other, _ in found
             ):
                 continue
             try:
@@ -164,7 +234,11 @@ class Answerer:
                     question, Undecided(f"it has no value in these samples: {obstacle}")
                 )
             return without_a_route(
-                self, question, quantity, choice, "" if isinstance(obstacle, Refusal) else str(obstacle or "")
+                self,
+                question,
+                quantity,
+                choice,
+                "" if isinstance(obstacle, Refusal | Unsupported) else str(obstacle or ""),
             )
         return self.best_of(question, found)
 
@@ -214,24 +288,22 @@ class Answerer:
         return None
 
     def best_of(self, question: Question, found: Sequence[tuple[Route, Estimate]]) -> Answer:
-        """The first route that gives one value; failing that, the narrowest."""
+        """The first route that gives one value, or else the narrowest; but no assumption is better, if it says as much."""
         route, best = min(
-            found,
-            key=lambda pair: (
-                0
-                if pair[1].is_point
-                else 1 + pair[1].interval[1] - pair[1].interval[0] + len(pair[0].uses) / 1e6
-            ),
+            found, key=lambda pair: 0 if pair[1].is_point else 1 + _width(pair[1]) + len(pair[0].uses) / 1e6
+        )
+        route, best = next(
+            ((r, e) for r, e in found if not r.uses and _width(e) < _width(best)), (route, best)
         )
         for other, rival in found:
             if (
                 rival is not best
-                and route.uses
+                and (route.uses or other.uses)
                 and any(a.limit(0, SURE) > b.limit(1, SURE) for a, b in ((best, rival), (rival, best)))
             ):
                 uses = tuple(dict.fromkeys([*route.uses, *other.uses]))
-                why = f"the data rejects {listing(f'`{a.name}`' for a in uses)} together: two routes give answers that cannot both be right"
-                return self.judge.blank_answer(question, Refuted(why, tuple(a.span for a in uses), uses))
+                clash = f"the data rejects {listing(f'`{a.name}`' for a in uses)}: two routes give answers that cannot both be right"
+                return self.judge.blank_answer(question, Refuted(clash, tuple(a.span for a in uses), uses))
         self.estimates[question] = route, best
         why = reasoning(route, self.judge.setting)
         others = tuple(

@@ -99,7 +99,9 @@ def best_boxes(sides: Sequence[Side], source: Rows, target: Rows) -> Iterator[tu
         )
 
     pairs = lent @ lent.T, wanted @ wanted.T
-    usable = np.triu(real[:, None] | real, 1)
+    owners = np.array([hash(side.expr) for side in sides])
+    apart = owners[:, None] != owners
+    usable = np.triu((real[:, None] | real) & apart, 1)
     candidates: list[tuple[int, ...]] = []
     for allowed in (0.08, 0.7):
         scores = promise(*pairs, allowed) * usable
@@ -112,6 +114,7 @@ def best_boxes(sides: Sequence[Side], source: Rows, target: Rows) -> Iterator[tu
                 third = promise(
                     lent @ (lent[first] * lent[second]), wanted @ (wanted[first] * wanted[second]), 0.08
                 )
+                third *= apart[first] & apart[second]
                 candidates += [(first, second, int(third.argmax()))] * bool(third.max() > 0)
     for chosen in dict.fromkeys(tuple(sorted(set(candidate))) for candidate in candidates):
         box = [sides[place] for place in chosen]

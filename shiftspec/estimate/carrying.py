@@ -102,7 +102,7 @@ def factor_answer(answerer: "Answerer", question: Question, factor: Factor) -> A
         factor.given
         and source
         and target
-        and (gap := find_gap(target, source, factor.given, (), SEED)).mask.any()
+        and (gap := find_gap(target, source, factor.given, SEED)).mask.any()
     ):
         share = float(target.weight[gap.mask].sum() / target.weight.sum())
         answer = evolve(

@@ -8,7 +8,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from shiftspec.estimate.contrasts import Contrast, events_of
-from shiftspec.estimate.evaluation import estimate
+from shiftspec.estimate.evaluation import Estimate, estimate
 from shiftspec.estimate.execution import Executor
 from shiftspec.estimate.hull import Hull
 from shiftspec.findings import AssumptionStatus, Refuted
@@ -24,6 +24,8 @@ from shiftspec.law.rows import is_blank
 from shiftspec.law.sample import Sample
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.definitions import expanded
+from shiftspec.plan import Setting
+from shiftspec.plugin import Unreachable
 
 FALSE_REJECTIONS = 0.018  # for a whole spec
 Rejects = Callable[[float, Slack | None], bool]
@@ -35,6 +37,7 @@ class Check:
     failure: str
     uses: tuple[Assumption, ...] = ()
     slack: Slack | None = None
+    if_random: Rejects | None = None  # the same test on the rows with no blank, as if those were typical
     span: Span | None = None  # of a line about a domain; if that is wrong, no world fits
 
 
@@ -43,6 +46,7 @@ class Checked:
     statuses: tuple[AssumptionStatus, ...]
     rejected: Sequence[Refuted]
     contradiction: Refuted | None
+    doubts: Sequence[tuple[tuple[Assumption, ...], str]]
 
 
 def _samples(executor: Executor, implication: Implication) -> list[Sample]:
@@ -68,9 +72,23 @@ def _of_implication(executor: Executor, implication: Implication) -> Iterator[Ch
     made = partial(Check, uses=implication.uses, slack=implication.slack)
     if samples and implication.kind == "same":
         singly = implication.slack is not None and implication.slack.kind == "odds"
+        unknown = [
+            v
+            for step in implication.steps
+            for v in executor.blank.get(str(step.origin), ())
+            if v in base_variables(factor.of) and v not in step.complete
+        ]
+        recorded = [
+            s.subset(~np.logical_or.reduce([is_blank(v, s.rows[v]) for v in unknown]))
+            for s in samples
+            if unknown
+        ]
         yield made(
-            Contrast(samples[0], samples[1], factor, implication.hints, singly).rejects,
+            Contrast(samples[0], samples[1], factor, implication.hints, singly, unknown).rejects,
             f"the law of {show_all(factor.of)}{given} differs between {samples[0].name} and {samples[1].name}",
+            if_random=Contrast(recorded[0], recorded[1], factor, implication.hints, singly).rejects
+            if recorded and all(map(len, recorded))
+            else None,
         )
     elif samples and implication.kind == "mixture":
         decisions = [m.decision() for m in executor.setting.spec.models.values() if m.threshold is not None]
@@ -93,25 +111,29 @@ def _of_implication(executor: Executor, implication: Implication) -> Iterator[Ch
             )
 
 
+def _outside(
+    setting: Setting, domain: Domain, fact: Fact, seen: Estimate, risk: float, _: Slack | None
+) -> bool:
+    from shiftspec.identify.counted import plausible
+
+    counted = fact.count or (domain.size and fact.low == fact.high)
+    low, high = plausible(setting, domain, fact, risk / 2) if counted else (fact.low, fact.high)
+    return bool(seen.limit(0, 1 - risk / 4) > high or seen.limit(1, 1 - risk / 4) < low)
+
+
 def _of_fact(executor: Executor, bare: Planner, domain: Domain, fact: Fact) -> Iterator[Check]:
-    setting = executor.setting
-    for route in bare.routes(expanded(fact.quantity, setting.spec.models), loose=True)[:1]:
-        with suppress(Undefined, Uncovered):
+    """Against what the rows give for the same quantity, directly or through the assumptions."""
+    for route in bare.routes(expanded(fact.quantity, executor.setting.spec.models), loose=True)[:2]:
+        with suppress(Undefined, Uncovered, Unreachable):
             seen = estimate(executor, route, ())
-
-            def rejects(risk: float, _: Slack | None) -> bool:
-                from shiftspec.identify.counted import plausible
-
-                counted = fact.count or (domain.size and fact.low == fact.high)
-                low, high = plausible(setting, domain, fact, risk / 2) if counted else (fact.low, fact.high)
-                return bool(seen.limit(0, 1 - risk / 4) > high or seen.limit(1, 1 - risk / 4) < low)
-
             shown = (
                 f"{seen.bounds[0]:.4g}" if seen.is_point else f"{seen.bounds[0]:.4g} to {seen.bounds[1]:.4g}"
             )
+            under = f"under {listing(f'`{a.name}`' for a in route.uses)}, " * bool(route.uses)
             yield Check(
-                rejects,
-                f"the rows of {domain.name} give {shown} for {fact.subject or show(fact.quantity)}",
+                partial(_outside, executor.setting, domain, fact, seen),
+                f"{under}the rows give {shown} for {fact.subject or show(fact.quantity)} in {domain.name}",
+                route.uses,
                 span=fact.span,
             )
 
@@ -143,7 +165,6 @@ def _of_domains(executor: Executor) -> Iterator[Check]:
             setting,
             spec=evolve(setting.spec, source=setting.spec.source and blank[0]),
             target=blank[-1],
-            assumptions=(),
             observations=drawn,
         )
     )
@@ -198,12 +219,19 @@ def check_against_rows(executor: Executor, planner: Planner, part_of_risk: float
     ]
     risk = FALSE_REJECTIONS * part_of_risk / max(1, len(checks))
     failed: dict[tuple[Assumption, ...], list[Check]] = {}
-    for check in sorted(checks, key=lambda check: len(check.uses)):
-        explained = any(uses and set(uses) <= set(check.uses) for uses in failed)
-        if not explained and check.rejects(risk, check.slack):
-            failed.setdefault(check.uses, []).append(check)
-    wrong = failed.pop((), [])
-    rejected = [_refusal(found, checks, risk) for found in failed.values()]
+    wrong: list[Check] = []
+    for check in sorted(checks, key=lambda check: (check.span is not None, len(check.uses))):
+        if not any(set(uses) <= set(check.uses) for uses in failed) and check.rejects(risk, check.slack):
+            (wrong if check.span else failed.setdefault(check.uses, [])).append(check)
+    rejected = [
+        _refusal(found, [check for check in checks if not check.span], risk) for found in failed.values()
+    ]
+    doubt = "Where it is recorded, {}. That refutes {} if the blanks are at random; say so with `missing ... at random`."
+    doubts = [
+        (check.uses, doubt.format(check.failure, listing(f"`{a.name}`" for a in check.uses)))
+        for check in checks
+        if check.uses not in failed and check.if_random and check.if_random(risk, check.slack)
+    ]
     statuses = []
     for assumption in planner.setting.assumptions:
         status = status_before_testing(planner, assumption, implied)
@@ -212,8 +240,7 @@ def check_against_rows(executor: Executor, planner: Planner, part_of_risk: float
         elif any(assumption in check.uses for check in checks):
             status = evolve(status, status="not_rejected")
         statuses.append(status)
-    return Checked(
-        tuple(statuses),
-        rejected,
-        Refuted(wrong[0].failure, (wrong[0].span,), ()) if wrong and wrong[0].span else None,
+    contradictions = (
+        Refuted(c.failure, (*filter(None, [c.span]), *(a.span for a in c.uses)), c.uses) for c in wrong
     )
+    return Checked(tuple(statuses), rejected, next(contradictions, None), doubts)

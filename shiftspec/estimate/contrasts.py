@@ -16,7 +16,7 @@ from attrs import frozen
 from shiftspec.language.expr import Expr
 from shiftspec.language.spec import Factor, Slack
 from shiftspec.law import quantiles
-from shiftspec.law.rows import Array, expit, share, shared_groups, weighted_quantiles
+from shiftspec.law.rows import Array, expit, is_blank, share, shared_groups, weighted_quantiles
 from shiftspec.law.sample import Influence, Sample
 from shiftspec.law.slack import band
 from shiftspec.learn.fitting import classify, discriminate, training_rows
@@ -74,9 +74,9 @@ def events_of(
     return found[:most]
 
 
-def thinned(sample: Sample) -> Sample:
+def thinned(sample: Sample, most: int | None = None) -> Sample:
     mask = np.zeros(len(sample), bool)
-    mask[training_rows(sample, 0)] = True
+    mask[training_rows(sample, 0, most)] = True
     return sample.subset(mask)
 
 
@@ -87,6 +87,7 @@ class Contrast:
     factor: Factor
     hints: Sequence[Expr] = ()
     singly: bool = False
+    unknown: Sequence[Expr] = ()  # where these are blank, a row counts in whichever way hides a difference
 
     @cached_property
     def is_finite(self) -> bool:
@@ -111,43 +112,45 @@ class Contrast:
             ]
             chance = share(masses[1], masses[0] + masses[1])
             return chance[self.cells[0]], 1 - chance[self.cells[1]]
-        predictor = discriminate(first, second, self.factor.given, self.hints, 0).predictor
+        predictor = discriminate(first, second, self.factor.given, 0).predictor
         fitted = np.split(predictor.training.weight, [len(predictor.training.chosen[0])])
         offset = math.log(second.weight.sum() / first.weight.sum() * fitted[0].sum() / fitted[1].sum())
         return expit(predictor.own_margins(0)[:, 0].astype(float) + offset), expit(
             -predictor.own_margins(1)[:, 0].astype(float) - offset
         )
 
+    def chances_of(self, event: Sequence[Array]) -> tuple[Pair, Pair]:
+        """As the first sample has them, and pooled for variances."""
+        if not self.is_finite:
+            model = classify(self.samples[0], event[0].astype(int), 2, self.factor.given, self.hints, 0)
+            chances = model.own()[:, 1].astype(float), model(self.samples[1].rows)[:, 1].astype(float)
+            return chances, chances
+        count = self.cells[2]
+        sides = list(zip(self.cells[:2], self.samples, event, strict=True))
+        hits, masses = (
+            [np.bincount(c, s.weight * (e if part else 1), count) for c, s, e in sides]
+            for part in (True, False)
+        )
+        own, pooled = share(hits[0], masses[0]), (hits[0] + hits[1] + 0.5) / (masses[0] + masses[1] + 1)
+        return (own[self.cells[0]], own[self.cells[1]]), (pooled[self.cells[0]], pooled[self.cells[1]])
+
     @cached_property
-    def fitted(self) -> list[tuple[tuple[Array, ...], Pair, Pair]]:
-        """For each event: where it happens, its chance as the first sample has it, and a pooled chance for variances."""
+    def fitted(self) -> list[tuple[Sequence[Array], tuple[int, ...], Pair, Pair]]:
+        """For each event: where it happens, the directions in which to test it, and its chances."""
+        blank = [
+            np.logical_or.reduce([np.zeros(len(s), bool), *(is_blank(v, s.rows[v]) for v in self.unknown)])
+            for s in self.samples
+        ]
         found = []
         for event in events_of(
             self.factor.of, self.samples, MOST_EVENTS if self.is_finite else MOST_FITTED_EVENTS, self.singly
         ):
-            if self.is_finite:
-                hits, masses = (
-                    [
-                        np.bincount(c, s.weight * v, self.cells[2])
-                        for c, s, v in zip(self.cells, self.samples, values, strict=False)
-                    ]
-                    for values in (event, (1, 1))
-                )
-                own, pooled = (
-                    share(hits[0], masses[0]),
-                    (hits[0] + hits[1] + 0.5) / (masses[0] + masses[1] + 1),
-                )
-                found.append(
-                    (
-                        event,
-                        (own[self.cells[0]], own[self.cells[1]]),
-                        (pooled[self.cells[0]], pooled[self.cells[1]]),
-                    )
-                )
-            else:
-                model = classify(self.samples[0], event[0].astype(int), 2, self.factor.given, self.hints, 0)
-                chances = model.own()[:, 1].astype(float), model(self.samples[1].rows)[:, 1].astype(float)
-                found.append((event, chances, chances))
+            up, down = (
+                (event[0] | blank[0], event[1] & ~blank[1]),
+                (event[0] & ~blank[0], event[1] | blank[1]),
+            )
+            for filled, signs in ((up, (1,)), (down, (-1,))) if self.unknown else ((event, (1, -1)),):
+                found.append((filled, signs, *self.chances_of(filled)))
         return found
 
     @cached_property
@@ -163,8 +166,8 @@ class Contrast:
     def evidence(self, slack: Slack | None, overall: bool = False) -> Iterator[float]:
         """One standard score for each event, direction and region; or for `overall`, the bare excess in all rows."""
         near, far = self.weights
-        for event, chances, pooled in self.fitted:
-            for sign in (1, -1):
+        for event, signs, chances, pooled in self.fitted:
+            for sign in signs:
                 (_, slope), (limit, _) = ((band(c, slack, sign > 0) if slack else (c, 1.0)) for c in chances)
                 middle = (pooled[1] + limit) / 2 if slack else pooled[1]
                 terms = -sign * near * slope * (event[0] - chances[0]), sign * far * (event[1] - limit)

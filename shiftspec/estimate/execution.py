@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from attrs import evolve, field, frozen
@@ -21,8 +22,15 @@ from shiftspec.learn.fitting import as_sample
 from shiftspec.plan import Plan, Reweight, Setting, Step, Take, Unmix
 from shiftspec.plugin import StatedMeans, Tally, Unreachable
 
+if TYPE_CHECKING:
+    from shiftspec.identify.stated import StatedFactor
+
 SEED = 0
 FOLDS = 20
+
+
+class Unsupported(Uncovered):
+    """The fault is ours, not the data's."""
 
 
 @frozen(eq=False)
@@ -59,7 +67,7 @@ class _Samples:
         return fit.worlds.centre
 
     def gap_regions(self, law: Law, step: Take) -> Sequence[str]:
-        return find_gap(as_sample(law), self[step], step.factor.given, step.hints, SEED).regions
+        return find_gap(as_sample(law), self[step], step.factor.given, SEED).regions
 
     def stated_means(self, step: Reweight) -> StatedMeans:
         from shiftspec.estimate.stated_samples import means_for_tilt
@@ -97,9 +105,7 @@ def _borrowing_sites(plan: Plan) -> tuple[Take, list[tuple[Take, tuple[Expr, ...
         first = first.equations[0].seen.steps[0]
     if not isinstance(first, Take) or not isinstance(first.origin, str):
         return None
-    return first, [
-        (step, given) for step, given in sites if isinstance(step, Take) and isinstance(step.origin, str)
-    ]
+    return first, [(step, given) for step, given in sites if isinstance(step, Take)]
 
 
 def _last_factor(plan: Plan) -> Step:
@@ -142,7 +148,7 @@ def _simplified(plan: Plan) -> tuple[Plan, bool]:
             and set(first.factor.variables) | set(plan.keep) <= second.shown
         ):
             if all(expr.type.finite for expr in first.factor.variables):
-                raise Uncovered("slack in an early factor is for the linear program")
+                raise Unsupported("slack in an early factor is for the linear program")
             slack = first.slack if first.slack.kind != "odds" else Slack("ratio", first.slack.size)
             return evolve(
                 plan, steps=(evolve(first, factor=Factor(plan.keep, first.factor.given), slack=slack),)
@@ -181,6 +187,18 @@ class Executor:
         return {**stated_samples(self.setting), **self.drawn}
 
     @cached_property
+    def ranges(self) -> "Mapping[object, StatedFactor]":
+        if not self.setting.states_numbers:
+            return {}
+        from shiftspec.identify.stated import stated_factors
+
+        return {
+            table.observation.name: table
+            for table in stated_factors(self.setting)
+            if table.observation.is_range
+        }
+
+    @cached_property
     def replicates(self) -> "list[Executor]":
         """Each without one group of rows, for estimators that give no gradient."""
         folds = {name: sample.folds(FOLDS, SEED) for name, sample in self.drawn.items()}
@@ -196,6 +214,10 @@ class Executor:
         ]
 
     def sample_for(self, step: Take | Reweight) -> Sample:
+        if isinstance(step, Take) and isinstance(step.origin, Plan):
+            if step.origin not in self.views:
+                self.views[step.origin] = as_sample(_Samples(self).law(step.origin))
+            return self.views[step.origin]
         name = step.sample if isinstance(step, Reweight) else str(step.origin)
         sample, complete = self.samples[name], () if isinstance(step, Reweight) else step.complete
         derived = tuple(
@@ -259,14 +281,30 @@ class Executor:
         donor = self.sample_for(plan.borrowed) if plan.borrowed else None
         choice = self.registry.default_for(plan, np.inf if donor is None or donor.exact else donor.size)
         if choice is None:
-            raise Uncovered("no installed estimator can carry out its plan")
+            raise Unsupported("no installed estimator can carry out its plan")
         return choice
 
     def prepared(self, plan: Plan) -> tuple[Plan, bool]:
         return _simplified(self.widened(plan))
 
     def fit(self, plan: Plan, choice: Choice | None = None, with_fringe: bool = False) -> Fit:
+        ranged = [step for step in plan.every_step() if isinstance(step, Take) and step.origin in self.ranges]
+        if ranged and (ranged != [plan.steps[0]] or plan.has_slack):
+            raise Unsupported("facts given as ranges are for the linear program here")
+        if ranged and not set((table := self.ranges[ranged[0].origin]).rows.columns) <= set(plan.keep):
+            return self.fit(
+                evolve(plan, keep=tuple(dict.fromkeys([*plan.keep, *table.rows.columns]))),
+                choice,
+                with_fringe,
+            )
         plan, is_sharp = self.prepared(plan)
+        is_sharp &= not (
+            plan.has_slack
+            and not any(
+                all(e.type.finite for e in side)
+                for side in (plan.steps[-1].factor.of, plan.steps[-1].factor.given)
+            )
+        )
         is_sharp &= not any(
             isinstance(step, Unmix) and step.equations[0].channel.has_slack for step in plan.steps
         )
@@ -281,10 +319,18 @@ class Executor:
                 self.fits[key] = error
         if isinstance(found := self.fits[key], Exception):
             raise found
+        if ranged:
+            from shiftspec.estimate.stated_samples import StatedRange
+
+            if not isinstance(found.worlds, Only) or len(plan.steps) > 2:
+                raise Unsupported("facts given as ranges are for the linear program here")
+            return evolve(
+                found, worlds=StatedRange(found.worlds.centre, self.ranges[ranged[0].origin]), vary=None
+            )
         if not isinstance(last, Take) or last.slack is None:
             return found
         if found.vary is None:
-            raise Uncovered(f"`{found.choice.name}` cannot turn slack in this factor into bounds")
+            raise Unsupported(f"`{found.choice.name}` cannot turn slack in this factor into bounds")
         return evolve(found, worlds=found.vary(last.slack), is_sharp=is_sharp)
 
     def gap_of(self, rows: Sample, sites: Sequence[tuple[Take, tuple[Expr, ...]]], key: object) -> Gap:
@@ -319,7 +365,6 @@ class Executor:
                         rows.subset(~gap.mask),
                         self.lender(step),
                         here,
-                        [h for h in step.hints if rows.rows.has(h)],
                         SEED,
                     )
                     for mine, theirs in (
@@ -345,7 +390,7 @@ class Executor:
         takes = [step for step in plan.every_step() if isinstance(step, Take)]
         first, sites = _borrowing_sites(plan) or (None, [])
         if any(step.slack or (step.where is not None and step not in dict(sites)) for step in takes):
-            raise Uncovered("slack, or a `where`, in an early factor is for the linear program")
+            raise Unsupported("slack, or a `where`, in an early factor is for the linear program")
         for step in takes:
             if isinstance(step.origin, str) and not set(self.blank.get(step.origin, ())).isdisjoint(
                 set(base_variables(step.factor.given)) - set(step.complete)

@@ -9,8 +9,8 @@ from shiftspec.identify.counted import counted_facts, rows_behind, with_facts
 from shiftspec.identify.stated import StatedFactor, stated_factors, stated_means
 from shiftspec.language.expr import Expr, terms
 from shiftspec.language.spec import Domain, Fact
-from shiftspec.law.rows import Array, Rows
-from shiftspec.law.sample import Sample
+from shiftspec.law.rows import Array, Rows, share, shared_groups
+from shiftspec.law.sample import Law, Sample, normalised
 from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting
 from shiftspec.plugin import StatedMeans
@@ -74,3 +74,27 @@ def ratio_of_known_laws(setting: Setting, given: Sequence[Expr], rows: Rows) -> 
     return np.asarray(
         np.exp(np.where(np.isfinite(source), target - np.where(np.isfinite(source), source, 0), -np.inf))
     )
+
+
+class StatedRange:
+    """A law whose margin may be any that some stated ranges allow, with all else as it is given that margin."""
+
+    def __init__(self, law: Law, table: StatedFactor) -> None:
+        self.centre, self.table = normalised(law), table
+        own, self.cells, self.count = shared_groups(table.rows, law.rows, list(table.rows.columns))
+        self.own, self.masses = own, np.bincount(self.cells, self.centre.rows.weight, self.count)
+
+    def best(self, gain: Array) -> Law:
+        assert self.table.best is not None
+        weight = self.centre.rows.weight
+
+        def means(values: Array) -> Array:
+            return share(np.bincount(self.cells, weight * values, self.count), self.masses)
+
+        ratio = share(np.bincount(self.own, self.table.best(means(gain)[self.own]), self.count), self.masses)[
+            self.cells
+        ]
+        return self.centre.reweighted(
+            weight * ratio,
+            lambda g, influence: self.centre.pull(ratio * (g - means(g)[self.cells]), influence),
+        )

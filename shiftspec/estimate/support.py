@@ -19,12 +19,14 @@ from shiftspec.language.expr import Expr, conjunction, equals, level_of, op
 from shiftspec.language.printing import show
 from shiftspec.law.rows import Array, Rows, first_of_each, shared_groups
 from shiftspec.law.sample import Sample
+from shiftspec.learn.encoding import Encoder
 from shiftspec.learn.fitting import discriminate
 
 RISK = 0.01
 SHELL = 10  # source rows just outside a region, against which its edge is judged
-WEIGHTY = 2.4  # times 1 / sqrt(source rows)
+WEIGHTY = 2.7  # times 1 / sqrt(source rows)
 ABRUPT = 2.2
+NARROWEST_HOLE = 0.25  # standard deviations
 ROUNDS = 6
 SEARCHED_ROWS = 8000
 
@@ -161,6 +163,10 @@ class _Search:
                 or (sign * some > sign * few[-3 if sign > 0 else 2 % len(few)]).sum() > 25
                 or len(few) < 4
             ]
+            # The space between neighbouring values, or between rounded ones, is no hole.
+            widths = np.diff(few)
+            usual = 3 * np.median(widths[widths > 0]) if np.count_nonzero(widths) >= 8 else 0
+            between = between * (widths > max(NARROWEST_HOLE * few.std(), usual))
             if len(between) and between.max() >= 10:
                 hole = int(between.argmax())
                 options.append(
@@ -210,19 +216,38 @@ class _Search:
                     words = f"{show(reals[place])} is {'higher' if sign > 0 else 'lower'} than the source ever has it for such values of {show(partner)}"
                     yield Finding(wanted > found[0], found[1], partial(str, words))
 
-    def learnt(self, given: Sequence[Expr], hints: Sequence[Expr], seed: int) -> Finding | None:
+    def learnt(self, given: Sequence[Expr], seed: int) -> Finding | None:
         """The top of a fitted density ratio: a region of any shape."""
-        predictor = discriminate(self.donor, self.target, given, hints, seed).predictor
+        predictor = discriminate(self.donor, self.target, given, seed).predictor
         lent, wanted = (margins[:, 0] for margins in predictor.held_out)
         if len(wanted) < len(self.target) and (wanted > np.sort(lent)[-3]).mean() < 0.002:
             return None
         lent, wanted = (predictor.own_margins(side)[:, 0] for side in (0, 1))
         found = self.beyond(lent, wanted, 10, chosen=True)
+        if (
+            found
+            and predictor.training.encoder.is_real.sum() <= 3
+            and _is_among(predictor.training.encoder, self.target.rows, wanted > found[0], self.donor.rows)
+        ):
+            return None
         return found and Finding(
             wanted > found[0],
             found[1],
             lambda: _in_words(self.target.rows, self.donor.rows, wanted > found[0], given),
         )
+
+
+def _is_among(encoder: Encoder, target: Rows, mask: Array, donor: Rows) -> bool:
+    """Values that were rounded in one table stand out to a classifier, yet lie right beside the other's."""
+    rows = np.flatnonzero(mask)
+    these, those = (
+        encoder(target, rows[:: max(1, len(rows) // 200)]),
+        encoder(donor, slice(None, None, max(1, len(donor) // 4000))),
+    )
+    distances = (these**2).sum(axis=0)[:, None] + (those**2).sum(axis=0) - 2 * these.T @ those
+    return bool(
+        np.median(np.sort(distances, axis=1)[:, min(4, those.shape[1] - 1)]) < (NARROWEST_HOLE / 3) ** 2
+    )
 
 
 def _cells_in_words(rows: Rows, exprs: Sequence[Expr]) -> str:
@@ -256,7 +281,7 @@ def _in_words(target: Rows, donor: Rows, mask: Array, given: Sequence[Expr]) -> 
     )
 
 
-def find_gap(target: Sample, donor: Sample, given: Sequence[Expr], hints: Sequence[Expr], seed: int) -> Gap:
+def find_gap(target: Sample, donor: Sample, given: Sequence[Expr], seed: int) -> Gap:
     mask, strays, fringe = (np.zeros(len(target), bool) for _ in range(3))
     regions: list[str] = []
     finite, reals = (
@@ -292,7 +317,7 @@ def find_gap(target: Sample, donor: Sample, given: Sequence[Expr], hints: Sequen
         if (len(given) > 1 or not reals) and not (
             donor.exact or target.exact or any(f.is_gap for f in tails)
         ):
-            shaped = search.learnt(given, hints, seed)
+            shaped = search.learnt(given, seed)
         gaps = [found for found in (*findings, shaped) if found and found.is_gap]
         if not gaps:
             for found in tails:

@@ -31,7 +31,7 @@ from shiftspec.identify.questions import Question
 from shiftspec.identify.repairs import repairs_for
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.diagnostics import listing
-from shiftspec.language.expr import Expr, Term, base_variables, causes, terms, tests_in, walk
+from shiftspec.language.expr import Expr, Mean, Term, base_variables, causes, terms, tests_in, walk
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Using
 from shiftspec.law.borrowing import Uncovered
@@ -209,6 +209,8 @@ def _by_counts(
 def outer_range(answerer: "Answerer", question: Question, quantity: Expr) -> tuple[Ends, Ends] | None:
     from shiftspec.estimate.fallback import judge_on_counts
 
+    if not all(isinstance(term, Mean) and term.of.type.finite for term in terms(quantity)):
+        return None  # binned scores would give loose bounds, slowly
     with suppress(Uncovered, Undefined):
         judge = judge_on_counts(answerer.executor, answerer.judge.planner, quantity, None)[0]
         return None if judge.refuted else judge.range_of(question)
@@ -257,7 +259,9 @@ def without_a_route(
     finding = counted.finding if counted and (whole or not isinstance(symbolic, Bounded)) else symbolic
     if not isinstance(finding, Bounded) or (not obstacle and not whole and not isinstance(symbolic, Bounded)):
         why = obstacle or (
-            finding.why if isinstance(finding, Undecided) else "its linear program is too large to solve"
+            finding.why
+            if isinstance(finding, Undecided)
+            else "no estimator can carry out its plan, and its linear program is too large"
         )
         if not obstacle or bounds != (free.bounds if free else (least, most)) or free is None:
             return evolve(
@@ -266,6 +270,8 @@ def without_a_route(
             )
         finding = as_bounds(answerer, question, free, Reasoning(), [obstacle]).finding
     assert isinstance(finding, Bounded)
+    if bounds == (least, most) and whole:
+        finding = Impossible(*astuple(finding, recurse=False))
     repairs = (
         symbolic.repairs
         if isinstance(symbolic, Bounded)
@@ -274,11 +280,7 @@ def without_a_route(
     sharp = bool(finding.sharp and whole) or (isinstance(finding, Impossible) and free is not None)
     finding = evolve(
         finding,
-        cause=obstacle
-        if obstacle and "linear program" not in obstacle
-        else symbolic.cause
-        if isinstance(symbolic, Bounded)
-        else finding.cause,
+        cause=obstacle if obstacle else symbolic.cause if isinstance(symbolic, Bounded) else finding.cause,
         bounds=bounds,
         sharp=sharp,
         repairs=repairs,

@@ -134,11 +134,17 @@ def reconciled(setting: Setting) -> Setting:
     def partly(part: Number) -> Setting:
         return loosened(setting, REFUTATION_RISK / count, part=float(part))
 
-    nearest = partly(least(lambda part: refutation(partly(part), explain=False) is None, "tv") or 1)
+    # A little further than they must go, so that they do not end up on the very edge of what is possible.
+    nearest = partly(
+        min(
+            1,
+            0.01 + (least(lambda part: refutation(partly(part), explain=False) is None, "tv", digits=2) or 1),
+        )
+    )
     with suppress(OverBudget, NoWorld, Undefined):
         problem = problem_for(nearest, statements_of(nearest), ())
-        if witness := problem.any_world():
-            world = problem.world(witness.inner)
+        if witness := problem.any_world(roomy=True):
+            world = problem.world(witness.near_edge(0.5))
 
             def settled(domain: Domain, fact: Fact) -> Fact:
                 value = float(value_in(expanded(fact.quantity, setting.spec.models), world))
@@ -164,8 +170,11 @@ def _uncorrelated(setting: Setting, counted: Sequence[Counted]) -> bool:
     )
 
 
-def counted_interval(setting: Setting, quantity: Expr, ends: Ends) -> Ends | None:
-    """Errors of unrelated counts add in squares (Zou and Donner, 2008). Related ones get a joint region."""
+def counted_interval(setting: Setting, quantity: Expr, ends: Ends, agree: bool) -> Ends | None:
+    """Errors of unrelated counts add in squares (Zou and Donner, 2008). Related ones get a joint region.
+
+    So do counts that do not `agree` as they stand.
+    """
     linked = roots(e for s in bearing_on([quantity], statements_of(setting)) for e in mentions(s)) | roots(
         [quantity]
     )
@@ -184,11 +193,12 @@ def counted_interval(setting: Setting, quantity: Expr, ends: Ends) -> Ends | Non
         return found.low, found.high
 
     for domain, fact in counted:
-        if expanded(fact.quantity, setting.spec.models) == quantity:
+        if expanded(fact.quantity, setting.spec.models) == quantity and agree:
             return plausible(setting, domain, fact, miss)
     try:
-        joint = under(loosened(setting, miss / len(counted), counted))
-        if not 1 < len(counted) <= 12 or not _uncorrelated(setting, counted):
+        region = loosened(setting, miss / len(counted), counted)
+        joint = under(region if agree or refutation(region, explain=False) is None else generously(setting))
+        if not agree or not 1 < len(counted) <= 12 or not _uncorrelated(setting, counted):
             return joint
         singly = [under(loosened(setting, miss, [one])) for one in counted]
         low, high = (math.hypot(*(found[side] - ends[side] for found in singly)) for side in (0, 1))

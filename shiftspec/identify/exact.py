@@ -18,17 +18,12 @@ from shiftspec.worlds.simplex import rational
 
 
 def under_law(term: Term, law: KnownLaw) -> Number | None:
-    low, high = map(float, law.variable.type.limits)
-    cuts = [*cuts_of(law.variable, [term]), *turning_points(law.variable, [term]), low, high]
+    cuts = [*cuts_of(law.variable, [term]), *turning_points(law.variable, [term])]
     values = []
-    for reach in (30, 60):  # an integral that depends on how far out we go does not exist
+    for reach in (30, 60):  # an integral that depends on how far out we go, or on how finely, does not exist
         rows = quadrature(law, cuts, reach)
         try:
-            values.append(
-                float(
-                    term_value(term, rows.take((rows[law.variable] >= low) & (rows[law.variable] <= high)))[0]
-                )
-            )
+            values.append(float(term_value(term, rows)[0]))
         except Undefined:
             return None
     if not math.isclose(*values, rel_tol=1e-8, abs_tol=1e-12):

@@ -8,6 +8,7 @@ from attrs import frozen
 
 from shiftspec.findings import AssumptionStatus
 from shiftspec.identify.derive import Known
+from shiftspec.identify.knowledge import RANGES
 from shiftspec.identify.nodes import bits, within
 from shiftspec.identify.planner import Planner
 from shiftspec.language.expr import Expr, base_variables, causes, walk
@@ -55,6 +56,20 @@ def _between(planner: Planner, lent: Known, seen: Known) -> Implication | None:
         or (lent.slack and not within(given, nodes.fixed(lent.given)))
     ):
         return None
+    blank = nodes.of(
+        v
+        for o in planner.setting.observations
+        for step in (lent.step, seen.step)
+        if o.name == step.origin
+        for v in o.blank
+        if v not in step.complete
+    )
+    if (
+        nodes.roots(given | hidden | (of if hidden else 0))
+        & blank
+        & (lent.whole if lent.weakness else seen.whole)
+    ):
+        return None  # only the factor's own side can be tested through its blanks
     outputs = nodes.of(model.output for model in planner.setting.spec.models.values())
     strata = nodes.essential(given, known_only=False)
     if hidden and not all(expr.type.finite for expr in nodes.named(hidden | strata)):
@@ -73,8 +88,7 @@ def _between(planner: Planner, lent: Known, seen: Known) -> Implication | None:
 
 def _across_domains(planner: Planner) -> Iterator[Implication]:
     knowledge, nodes, graph = planner.knowing("target", (), True), planner.nodes, planner.graph
-    sound = [known for known in knowledge.own if not known.weakness]
-    lenders = [known for known in knowledge.lender.own if known.weakness and not known.slack]
+    sound = [known for known in knowledge.own if not known.slack and known.weakness != RANGES]
     borrowed = [known for known in knowledge.direct if known not in knowledge.own]
     if graph.small and len(graph.axioms) > 1:
         for common in dict.fromkeys(nodes.essential(known.whole & knowledge.lender.reach) for known in sound):
@@ -85,7 +99,7 @@ def _across_domains(planner: Planner) -> Iterator[Implication]:
                 for known in knowledge.shortcuts(node, given)
             ]
     for lent in borrowed:
-        if lent.uses and not any(lent.weakness == blank.weakness for blank in lenders):
+        if lent.uses and lent.weakness != RANGES:
             yield from filter(None, (_between(planner, lent, seen) for seen in sound))
 
 
@@ -147,9 +161,7 @@ def status_before_testing(
     why = "no data can show why a value is missing" * isinstance(body, MissingAtRandom)
     for domain in setting.domains if isinstance(body, Invariance) else ():
         assert isinstance(body, Invariance)
-        seen = [
-            e for o in setting.observations if o.role == domain.role for e in o.variables if e not in o.blank
-        ]
+        seen = [e for o in setting.observations if o.role == domain.role for e in o.variables]
         shown = set(walk(seen, causes))
         if not domain.facts and not domain.laws and shown.isdisjoint(base_variables(body.factor.of)):
             why = f"{domain.name} does not show {', '.join(v.name for v in base_variables(body.factor.of))}"

@@ -8,6 +8,7 @@ from attrs import evolve
 from shiftspec.findings import (
     Alternative,
     Answer,
+    Bounded,
     Ends,
     Figure,
     Identified,
@@ -22,10 +23,14 @@ from shiftspec.identify.explain import reasoning, shift_of
 from shiftspec.identify.planner import Planner, Route
 from shiftspec.identify.questions import Question, thresholds_of
 from shiftspec.identify.substitution import Substituted, constant_value, substituted
-from shiftspec.language.expr import Expr, Variable
+from shiftspec.language.expr import Expr, Op, Variable, walk
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Assumption, Factor, Invariance
 from shiftspec.plan import Setting
+
+
+def _counts_blanks(quantity: Expr) -> bool:
+    return any(isinstance(part, Op) and part.name == "missing" for part in walk([quantity]))
 
 
 class Judge:
@@ -39,10 +44,14 @@ class Judge:
     def refuted(self) -> Refuted | None:
         if not self.stated.states_numbers:
             return None
+        from shiftspec.identify.clashes import clash
         from shiftspec.identify.counted import generously
         from shiftspec.identify.refutation import refutation
 
-        return refutation(generously(self.stated) if self.has_counts else self.stated)
+        setting = generously(self.stated) if self.has_counts else self.stated
+        return refutation(setting) or clash(
+            setting, lambda other, quantity: Judge(other).facts_allow(quantity)
+        )
 
     @cached_property
     def setting(self) -> Setting:
@@ -78,8 +87,13 @@ class Judge:
 
     def settled_by_facts(self, quantity: Expr, quickly: bool = False) -> Identified | Undecided | None:
         """An answer that no sample could change."""
+        if self.setting.states_numbers:
+            from shiftspec.identify.supports import never_met
+
+            if event := never_met(self.setting, quantity):
+                return Undecided(f"it is undefined in every world: nothing can have {event}")
         simpler, constant = self.by_cancelling(quantity)
-        if constant or not self.setting.states_numbers:
+        if constant or not self.setting.states_numbers or _counts_blanks(quantity):
             return constant
         from shiftspec.identify.solving import one_value
 
@@ -92,6 +106,8 @@ class Judge:
             return settled
         if routes := self.planner.routes(quantity):
             return self.by_route(routes)
+        if _counts_blanks(quantity):
+            return Undecided("it is about blanks, which only a sample's rows can show")
         from shiftspec.identify.solving import without_proof
 
         return without_proof(
@@ -105,14 +121,20 @@ class Judge:
         """What the facts alone allow: the bounds, and the same widened for any counts."""
         if isinstance(quantity := question.subject, Factor):
             return None
-        simpler, constant = self.by_cancelling(quantity)
-        if constant and constant.value is not None and not self.has_counts:
-            return ((float(constant.value), float(constant.value)),) * 2
+        ends = self.facts_allow(quantity)
+        if ends is None or not self.has_counts:
+            return ends and (ends, ends)
         from shiftspec.identify.counted import counted_interval
+
+        return ends, counted_interval(self.stated, quantity, ends, self.setting is self.stated) or ends
+
+    def facts_allow(self, quantity: Expr) -> Ends | None:
+        simpler, constant = self.by_cancelling(quantity)
+        if constant and constant.value is not None:
+            return float(constant.value), float(constant.value)
         from shiftspec.identify.solving import facts_range
 
-        ends = facts_range(self.setting, simpler.quantity)
-        return ends and (ends, (self.has_counts and counted_interval(self.setting, quantity, ends)) or ends)
+        return facts_range(self.setting, simpler.quantity)
 
     def identifies(self, quantity: Expr) -> Callable[[Setting], bool]:
         def test(changed: Setting) -> bool:
@@ -178,7 +200,14 @@ class Judge:
         if exact and self.has_counts:
             from shiftspec.identify.counted import counted_interval
 
-            interval = counted_interval(self.setting, quantity, (float(exact[0]), float(exact[1])))
+            interval = counted_interval(
+                self.stated, quantity, (float(exact[0]), float(exact[1])), self.setting is self.stated
+            )
+            interval = interval and (min(interval[0], float(exact[0])), max(interval[1], float(exact[1])))
+            if self.setting is not self.stated and isinstance(finding, Identified | Bounded):
+                note = "The counts disagree by chance, and were moved to nearby ones that agree under the assumptions."
+                why = evolve(finding.reasoning, uses=self.stated.assumptions)
+                answer = evolve(answer, finding=evolve(finding, reasoning=why), notes=(*answer.notes, note))
         if self.setting.states_numbers and not isinstance(finding, Undecided):
             from shiftspec.identify.solving import with_stated_gap
 

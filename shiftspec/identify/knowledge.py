@@ -16,6 +16,7 @@ from shiftspec.language.spec import Factor, MissingAtRandom, Slack, Tilt
 from shiftspec.plan import Equation, Observation, Plan, Reweight, Take, Unmix
 
 NOTHING = Factor(())
+RANGES = "facts given as ranges"
 MOST_UNMIXINGS = 250
 
 
@@ -58,7 +59,7 @@ class Knowledge:
         # Exact facts are better than a sample, and a sample better than the part of one.
         cost = 0.9 if seen in self.stated else 1.0
         if not seen.blank:
-            yield Known(whole, given, step=take, cost=cost)
+            yield Known(whole, given, step=take, weakness=RANGES * seen.is_range, cost=cost)
             return
         recorded = nodes.computable(
             nodes.of(e for e in seen.variables if set(seen.blank).isdisjoint(base_variables([e])))

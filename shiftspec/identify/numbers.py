@@ -171,23 +171,47 @@ def range_of(setting: Setting, quantity: Expr, regular: bool = False) -> Range:
     problem = problem_for(setting, statements, [quantity], regular=regular)
     try:
         ends = problem.extremes(quantity)
-    except (Undefined, NoWorld):
-        if problem.space.rough:
-            raise OverBudget("no stand-in for its real variables meets its conditions") from None
+    except (Undefined, NoWorld) as error:
+        if problem.space.rough or problem.space.coarse or not _has_a_world(problem):
+            raise OverBudget("no world was found that meets the stated facts and its conditions") from error
         raise
-    bounds, sharp = (
-        [end.reached if end.sharp and end.reached is not None else end.bound for end in ends],
-        all(end.sharp for end in ends),
-    )
+    bounds, sharp = [end.bound for end in ends], all(end.sharp for end in ends)
+    if sharp and abs((ends[1].reached or 0) - (ends[0].reached or 0)) <= ONE_VALUE:
+        bounds = [ends[0].reached or 0.0] * 2
     if not problem.space.faithful:
         others = problem_for(setting, statements, [quantity], 1, regular).extremes(quantity)
+        untrusted = problem.space.rough or (problem.space.coarse and bounds[1] - bounds[0] > ONE_VALUE)
         for side, (limit, other) in enumerate(zip(limits(quantity), others, strict=True)):
-            if problem.space.rough or not math.isclose(
-                ends[side].bound, other.bound, rel_tol=1e-6, abs_tol=1e-6
-            ):
-                bounds[side], sharp = float(limit), sharp and abs(limit) == math.inf
-    low, high = (float(rational(bound, 1e-11 if problem.space.faithful else 1e-9)) for bound in bounds)
+            if untrusted or not math.isclose(bounds[side], other.bound, rel_tol=1e-6, abs_tol=1e-6):
+                # An end that grows with the stand-in's reach is infinite. Any other is only unknown.
+                grows = (2 * side - 1) * (other.bound - bounds[side]) > max(
+                    0.3 * abs(bounds[side]), 1e-3
+                ) and abs(limit) == math.inf
+                bounds[side], sharp = (
+                    float(limit),
+                    sharp and (grows or math.isclose(bounds[side], limit, abs_tol=1e-6)),
+                )
+    low, high = (
+        float(
+            rational(
+                bound,
+                3e-9
+                if abs(bound - (end.reached or 0)) > 1e-10
+                else 1e-11
+                if problem.space.faithful
+                else 1e-9,
+            )
+        )
+        for bound, end in zip(bounds, ends, strict=True)
+    )
     return Range(low, high, sharp, problem, ends)
+
+
+def _has_a_world(problem: Problem) -> bool:
+    try:
+        return problem.any_world() is not None
+    except NoWorld:
+        return False
 
 
 def outcomes_in(setting: Setting, quantity: Expr) -> set[Variable]:

@@ -8,7 +8,20 @@ from typing import Any
 
 from attrs import frozen
 
-from shiftspec.language.expr import BLANK, ONE, Const, Expr, Metric, equals, moved_to, op, restricted, terms
+from shiftspec.language.expr import (
+    BLANK,
+    ONE,
+    Const,
+    Expr,
+    Metric,
+    base_variables,
+    conjunction,
+    equals,
+    moved_to,
+    op,
+    restricted,
+    terms,
+)
 from shiftspec.language.printing import show
 from shiftspec.language.quantities import SIGNATURES
 from shiftspec.language.scope import level_number
@@ -42,21 +55,28 @@ def change(target: Expr, source: Expr, slack: Slack | None) -> tuple[Expr, Requi
     return op("/", target, source), Requirement(1 / slack.size, slack.size)
 
 
+def _groups(by: Expr, spec: Spec) -> list[tuple[dict[str, Any], tuple[Expr, ...]]]:
+    """Rows that lack a number which `by` tests are a group of their own."""
+    if not by.type.levels:
+        return [({}, (op("=", by, Const(Fraction(0), "any")),))]
+    lacking = [
+        v
+        for v in base_variables([by])
+        if not v.type.finite and BLANK in (spec.found or {}).get(v.name, ()) and BLANK not in by.type.levels
+    ]
+    blank = [conjunction((op("missing", v) for v in lacking), "or")] * bool(lacking)
+    groups = [
+        ({show(by): plain_level(label)}, (equals(by, code), *(op("not", b) for b in blank)))
+        for code, label in enumerate(by.type.levels)
+    ]
+    return [*groups, *(({show(by): None}, (b,)) for b in blank)]
+
+
 def questions_of(claim: Claim, spec: Spec) -> Iterator[Question]:
     """A category whose levels are not known yet stays whole: the plan then serves whichever appear."""
-    choices = [
-        [(variable, code) for code in range(len(variable.type.levels))] or [(variable, None)]
-        for variable in claim.by
-    ]
-    for chosen in product(*choices):
-        group = {show(v): plain_level(v.type.levels[code]) for v, code in chosen if code is not None}
-        conditions = (
-            *claim.where,
-            *(
-                op("=", v, Const(Fraction(0), "any")) if code is None else equals(v, code)
-                for v, code in chosen
-            ),
-        )
+    for chosen in product(*(_groups(variable, spec) for variable in claim.by)):
+        group = {name: value for labels, _ in chosen for name, value in labels.items()}
+        conditions = (*claim.where, *(condition for _, events in chosen for condition in events))
         if isinstance(claim.subject, Factor):
             yield Question(claim, group, conditions, claim.subject, None, None)
             continue

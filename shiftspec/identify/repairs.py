@@ -43,7 +43,7 @@ def _labelling(setting: Setting, quantity: Expr) -> Iterator[Candidate]:
                 "label",
                 f"sample {name} {{ observes {show_all(variables)} }}",
                 f"{domain.role} {domain.name}",
-                "label a random sample; this needs no assumption",
+                f"{'measure' if setting.outcomes.isdisjoint(variables) else 'label'} a random sample; this needs no assumption",
             )
             yield (
                 repair,

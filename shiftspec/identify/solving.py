@@ -95,8 +95,13 @@ def _same_range(
 
 
 def _undefined(reason: Exception) -> Undecided:
-    detail = str(reason).replace("no row has", "nothing can have") or "what it is conditioned on never occurs"
-    return Undecided(f"it is undefined in every world: {detail}")
+    if not str(reason):
+        return Undecided(
+            "it is undefined in every world that was found: none meets both the spec and its conditions"
+        )
+    return Undecided(
+        f"it is undefined in every world: {str(reason).replace('no row has', 'nothing can have')}"
+    )
 
 
 def _range_if_narrow(
@@ -171,7 +176,8 @@ def facts_range(setting: Setting, quantity: Expr) -> tuple[float, float] | None:
 def cause_of(planner: Planner, quantity: Expr, impossible: bool) -> tuple[str, tuple[Assumption, ...]]:
     setting = planner.setting
     if loose := planner.routes(quantity, loose=True):
-        return listing(loose[0].weaknesses), loose[0].uses
+        route = next((route for route in loose if route.uses), loose[0])
+        return listing(route.weaknesses), route.uses
     bearing = tuple(assumptions_bearing(setting, quantity))
     hidden = sorted(outcomes_in(setting, quantity) or base_variables([quantity]), key=lambda v: v.name)
     where = setting.name_of(max(term.role for term in terms(quantity)))

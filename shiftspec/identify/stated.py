@@ -1,6 +1,6 @@
 """Factors that a domain's facts spell out in full, as tables that a plan can use like a sample."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -11,7 +11,7 @@ from shiftspec.identify.nodes import Nodes
 from shiftspec.identify.numbers import only_facts, problem_for, range_of
 from shiftspec.language.expr import Expr, Mean, Number, equals, roots, terms
 from shiftspec.language.spec import Domain, Fact, Factor
-from shiftspec.law.rows import Rows, first_of_each, totals
+from shiftspec.law.rows import Array, Rows, first_of_each, totals
 from shiftspec.metrics.curves import Undefined
 from shiftspec.plan import Observation, Setting
 from shiftspec.worlds.budget import OverBudget
@@ -27,6 +27,9 @@ class StatedFactor:
     observation: Observation
     rows: Rows
     facts: tuple[Fact, ...] = ()
+    best: Callable[[Array], Array] | None = (
+        None  # of a range: the weights of its rows that have the most gain
+    )
 
 
 def _candidates(setting: Setting, lines: Sequence[Statement]) -> list[Factor]:
@@ -62,6 +65,7 @@ def _table(
     probe = np.random.default_rng(0).uniform(size=count)[
         cells
     ]  # if a random mix of the cells is fixed, each is
+    is_range = False
     for part in np.unique(slices[problem.possible[side]]):
         columns = np.flatnonzero(slices == part)
         low, high = cone.range(
@@ -69,7 +73,14 @@ def _table(
             mass((columns + first).tolist()),
         )
         if high - low > 1e-10:
-            return None
+            is_range = True
+    limited = not factor.given and any(
+        isinstance(s, Stated) and isinstance(s.line, Fact) and s.line.low < s.line.high for s in local
+    )
+    if is_range and not (
+        limited and problem.is_polytope and not domain.size and not any(fact.count for fact in domain.facts)
+    ):
+        return None
     inside = cone.inside()
     point = (problem.roomy + (problem.roomy if inside is None else inside)) / 2
     exact = cone.exactly(point)
@@ -81,13 +92,27 @@ def _table(
         weights > 0
     )
     seen = Observation(
-        f"{domain.name}'s facts on {factor.written()}", domain.role, factor.variables, factor.given
+        f"{domain.name}'s facts on {factor.written()}",
+        domain.role,
+        factor.variables,
+        factor.given,
+        is_range=is_range,
     )
-    return StatedFactor(
-        seen,
-        table,
-        tuple(line.line for line in local if isinstance(line, Stated) and isinstance(line.line, Fact)),
-    )
+
+    def best(gain: Array) -> Array:
+        gains = np.zeros(count)
+        gains[weights > 0] = gain
+        found = (
+            problem.search(budget=SET_UP_BUDGET)
+            .cone()
+            .maximum(dict(enumerate(gains[cells].tolist(), first)))[1]
+        )
+        return np.bincount(
+            cells, (point if found is None else found)[first : first + problem.space.size], count
+        )[weights > 0]
+
+    facts = tuple(line.line for line in local if isinstance(line, Stated) and isinstance(line.line, Fact))
+    return StatedFactor(seen, table, facts, best if is_range else None)
 
 
 def _of_domain(setting: Setting, domain: Domain) -> Iterator[StatedFactor]:
@@ -101,7 +126,7 @@ def _of_domain(setting: Setting, domain: Domain) -> Iterator[StatedFactor]:
         ):
             with suppress(OverBudget, NoWorld):
                 if table := _table(alone, domain, lines, factor):
-                    found.append(factor)
+                    found += [factor] * (not table.observation.is_range)
                     yield table
     tests = [claim.subject for claim in setting.spec.claims if not isinstance(claim.subject, Factor)]
     tests += [condition for claim in setting.spec.claims for condition in (*claim.where, *claim.by)]

@@ -29,7 +29,16 @@ def _stated_values(setting: Setting, quantity: Expr) -> dict[Expr, Expr]:
     for domain in setting.domains:
         for fact in domain.facts:
             stated = expanded(fact.quantity, setting.spec.models)
-            if fact.low == fact.high and any(isinstance(term, Curve) for term in terms(stated)):
+            if fact.low == fact.high and any(
+                isinstance(term, Curve)
+                or (
+                    isinstance(term, Mean)
+                    and len(base_variables([term.of])) > 1
+                    and not term.of.type.finite
+                    and all(not v.type.finite for v in base_variables([term.of]))
+                )
+                for term in terms(stated)
+            ):
                 known[stated] = Const(fact.low)
         for law in domain.laws:
             from shiftspec.identify.exact import under_law

@@ -1,13 +1,27 @@
 """What the spec's `support` lines and facts rule out."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from shiftspec.identify.numbers import local_problem
-from shiftspec.language.expr import Const, Expr, Role, base_variables, conjunction, op, roots
-from shiftspec.language.printing import show
+from shiftspec.language.expr import (
+    Const,
+    Curve,
+    Expr,
+    Mean,
+    Op,
+    Role,
+    base_variables,
+    conjunction,
+    op,
+    roots,
+    walk,
+)
+from shiftspec.language.printing import show, show_events
 from shiftspec.law.rows import Array, first_of_each
+from shiftspec.metrics.measure import conditions_of
 from shiftspec.plan import Setting
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.problem import NoWorld, Problem
@@ -99,3 +113,26 @@ def implied(setting: Setting, context: Sequence[Expr], condition: Expr) -> bool:
         not problem.space.rough
         and not (problem.possible[1] & rows.mask(context) & ~rows.mask([condition])).any()
     )
+
+
+def never_met(setting: Setting, quantity: Expr) -> str:
+    """A condition of the quantity that its domain cannot meet, if there is one. An average can do without some terms."""
+    needed = (
+        part
+        for part in walk([quantity], lambda p: p.args if isinstance(p, Op) and p.name != "average" else ())
+        if isinstance(part, Mean | Curve)
+    )
+    for role, conditions in dict.fromkeys(
+        (term.role, event) for term in needed for event in conditions_of(term)
+    ):
+        if spoken := _restricted(setting, conditions):
+            with suppress(OverBudget, NoWorld):
+                problem = local_problem(setting, spoken)
+                space = problem.space
+                if not (
+                    space.rough
+                    or space.coarse
+                    or (problem.possible[BOTH.index(role)] & space.rows.mask(spoken)).any()
+                ):
+                    return f"{show_events(spoken)} in {setting.name_of(role)}"
+    return ""

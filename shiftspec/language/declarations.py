@@ -116,11 +116,8 @@ def _type(scope: Scope, name: str, node: Node) -> Type:
             )
             return Type("finite", (*labels, *blank), open=not scope.closed)
         case "real":
-            return (
-                REAL
-                if node.children[0] is None
-                else Type("real", limits=Expressions(scope).ends(node.children[0]))
-            )
+            ends = REAL.limits if node.children[0] is None else Expressions(scope).ends(node.children[0])
+            return Type("real", limits=ends, origin=next(iter(scope.found.get(f"origin of {name}", ())), 0.0))
         case "listed":
             listed = _listed(scope, *node.children)
             return evolve(listed, levels=listed.levels + blank)

@@ -10,7 +10,7 @@ from lark import Token
 
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.diagnostics import Span, choices
-from shiftspec.language.expr import Const, Expr, Mean, Number, Role, Type, Variable, terms
+from shiftspec.language.expr import Const, Expr, Mean, Number, Op, Role, Type, Variable, terms, walk
 from shiftspec.language.expressions import Expressions, items
 from shiftspec.language.parser import Node
 from shiftspec.language.quantities import Quantities
@@ -65,6 +65,10 @@ def domain(scope: Scope, node: Node, sample_names: dict[str, Span]) -> Domain:
     reader = Expressions(scope)
     sizes = each_line("size", lambda line: _count(scope, line.children[0]))
     laws = each_line("law", lambda line: _law(scope, line, role))
+    declared: dict[str, Span] = {}
+    for line in lines.get("law", ()):
+        with scope.recovering():
+            scope.declare(line.children[0], declared)
     return Domain(
         str(name),
         role,
@@ -216,6 +220,13 @@ def _fact(scope: Scope, line: Node, role: Role) -> Fact:
         )
     if not terms(quantity) or any(term.role != role for term in terms(quantity)):
         raise scope.fault("wrong-domain", "a fact must be about the domain in whose block it stands", left)
+    if any(isinstance(part, Op) and part.name == "missing" for part in walk([quantity])):
+        raise scope.fault(
+            "wrong-type",
+            "a fact is about a domain, and blanks belong to a sample",
+            left,
+            "give the sample's rows, with their blanks",
+        )
     if total is not None:
         count = _count(scope, total)
         if symbol != "=" or fact.low != int(fact.low) or not 0 <= fact.low <= count:

@@ -24,6 +24,9 @@ class Type:
     positive: int | None = None
     limits: tuple[Number, Number] = (-math.inf, math.inf)
     vector: bool = False
+    origin: float = field(
+        default=0.0, eq=False
+    )  # near its values, if they are so large that their squares lose digits
 
     @property
     def finite(self) -> bool:
@@ -228,3 +231,9 @@ def restricted(quantity: Expr, conditions: Iterable[Expr]) -> Expr:
 
 def moved_to(quantity: Expr, role: Role) -> Expr:
     return replace_terms(quantity, {term: evolve(term, role=role) for term in terms(quantity)})
+
+
+def variance(value: Expr, given: tuple[Expr, ...], role: Role) -> Expr:
+    value = op("-", value, Const(value.type.origin)) if value.type.origin else value
+    mean, square = Mean(value, given, role), Mean(op("^", value, Const(Fraction(2))), given, role)
+    return Op("-", (square, op("*", mean, mean)), Type("real", limits=(0, math.inf)))

@@ -18,6 +18,7 @@ from shiftspec.language.expr import (
     Variable,
     base_variables,
     terms,
+    walk,
 )
 from shiftspec.language.expressions import Expressions
 from shiftspec.language.parser import Node
@@ -201,7 +202,17 @@ def _formula(
 def _has_fixed_values(formula: Expr) -> bool:
     if isinstance(formula, Op) and formula.name == "if":
         return all(map(_has_fixed_values, formula.args[1:]))
-    return not base_variables([formula])
+    # Interval arithmetic is exact when no variable is read twice.
+    variables = base_variables([formula])
+    return (
+        all(v.type.finite for v in variables)
+        and not any(isinstance(p, Variable) and p.definition for p in walk([formula]))
+        and _reads(formula) == len(variables)
+    )
+
+
+def _reads(formula: Expr) -> int:
+    return sum(map(_reads, formula.args)) if isinstance(formula, Op) else isinstance(formula, Variable)
 
 
 def _threshold(

@@ -44,6 +44,21 @@ def show_all(exprs: Iterable[Expr]) -> str:
     return ", ".join(map(show, exprs))
 
 
+def show_events(conditions: Iterable[Expr]) -> str:
+    """A bare binary variable is written out, as `y = 1`."""
+
+    def event(condition: Expr) -> str:
+        negated = isinstance(condition, Op) and condition.name == "not"
+        subject = condition.args[0] if isinstance(condition, Op) and negated else condition
+        return (
+            f"{subject.name} = {level(subject.type.levels[not negated])}"
+            if isinstance(subject, Variable)
+            else show(condition)
+        )
+
+    return " and ".join(map(event, conditions))
+
+
 def show(expr: Expr, context: int = 0) -> str:
     match expr:
         case Const():

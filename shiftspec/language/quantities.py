@@ -1,12 +1,20 @@
 """Expressions about a population: `P(...)`, `E[...]`, metrics, and arithmetic over them."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 
 from attrs import frozen
 
 from shiftspec.language.diagnostics import choices, listing
-from shiftspec.language.expr import Const, Expr, Mean, Metric, Number, Op, Role, Type, conjunction, op
+from shiftspec.language.expr import (
+    Expr,
+    Mean,
+    Metric,
+    Number,
+    Role,
+    conjunction,
+    op,
+    variance,
+)
 from shiftspec.language.expressions import FUNCTIONS, MATHEMATICS, MOST_BINS, Expressions, items
 from shiftspec.language.parser import Node
 from shiftspec.language.scope import AlreadyReported, Scope
@@ -103,11 +111,7 @@ class Quantities(Expressions):
                 "write `E[...]`, `sd[...]` or `P(...)`",
             )
         of, given = self.rows.numeric(value), self.rows.conditions(items(conditions))
-        mean = Mean(of, given, self.role)
-        if symbol == "E":
-            return mean
-        square = Mean(op("^", of, Const(Fraction(2))), given, self.role)
-        return op("sqrt", Op("-", (square, op("*", mean, mean)), Type("real", limits=(0, float("inf")))))
+        return Mean(of, given, self.role) if symbol == "E" else op("sqrt", variance(of, given, self.role))
 
     def call(self, node: Node) -> Expr:
         function, args, given = node.children[0], items(node.children[1]), items(node.children[2])

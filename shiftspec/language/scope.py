@@ -117,11 +117,9 @@ def unquoted(token: str) -> str:
 
 
 def canonical_level(text: str) -> str:
-    """`63.0` and `63` are one level. Leading zeros stay: `007` is a code, not a number."""
+    """`63.0` and `63` are one level. Other zeros stay: `007` and `250.10` are codes, not numbers."""
     text = text.strip()
-    if re.fullmatch(r"-?(0|[1-9][0-9]*)?\.[0-9]+", text):
-        return re.sub(r"^(-?)\.", r"\g<1>0.", text).rstrip("0").rstrip(".")
-    return text
+    return re.sub(r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", re.sub(r"^(-?)\.(?=[0-9]+$)", r"\g<1>0.", text))
 
 
 def level_number(label: str) -> Fraction | None:

@@ -24,6 +24,7 @@ class Sample:
     exact: bool = False  # stated, not drawn
     whole: "Sample | None" = field(default=None, repr=False)
     index: Array | None = field(default=None, repr=False)  # its rows' places in `whole`
+    origin: "Law | None" = field(default=None, repr=False)  # the law that it stands for, if it was not drawn
     fits: dict[object, Any] = field(factory=dict, init=False, repr=False)  # models fitted to it, for reuse
 
     def __len__(self) -> int:
@@ -105,7 +106,10 @@ class Influence:
 
     def add(self, sample: Sample, slopes: Array) -> None:
         whole = sample.whole or sample
-        if sample.index is not None:
+        if whole.origin is not None:
+            spread = slopes if sample.index is None else np.bincount(sample.index, slopes, len(whole))
+            whole.origin.pull(spread * whole.weight.sum() / whole.origin.rows.weight.sum(), self)
+        elif sample.index is not None:
             self.slopes.setdefault(whole, np.zeros(len(whole)))[sample.index] += slopes
         else:
             self.slopes[whole] = self.slopes.get(whole, 0) + slopes

@@ -16,8 +16,8 @@ FOLDS = 10
 MANY_CLASSES = 8
 
 
-def training_rows(sample: Sample, seed: int) -> Array:
-    most = min(60_000, 20_000 + len(sample) // 40)
+def training_rows(sample: Sample, seed: int, most: int | None = None) -> Array:
+    most = most or min(60_000, 20_000 + len(sample) // 40)
     if (
         len(sample) <= most
         or sample.count.strides != (0,)
@@ -34,9 +34,11 @@ def as_sample(law: Law) -> Sample:
         if evidence.sample.rows is law.rows:
             return evidence.sample
     weight = np.maximum(law.rows.weight, 0)
-    size = min(sum(e.sample.size for e in law.evidence) or 1e4, 1e5)
+    size = min(sum(e.sample.size for e in law.evidence) or 1e4, 1e7)
     weight = weight * size / weight.sum()
-    return Sample("", law.rows.weighted(weight), weight, weight)
+    count = np.maximum(weight, 1) if len(weight) < size / 2 else np.ones(len(weight))
+    name = next((evidence.sample.name for evidence in law.evidence), "")
+    return Sample(name, law.rows.weighted(weight), count, weight**2 / count, origin=law)
 
 
 @frozen(eq=False, slots=False)
@@ -208,15 +210,11 @@ class Discriminator:
         return np.asarray(odds * donor.weight.sum() / (donor.weight @ odds))
 
 
-def discriminate(
-    donor: Sample, upstream: Sample, given: Sequence[Expr], hints: Sequence[Expr], seed: int
-) -> Discriminator:
-    key = "discriminator", upstream, frozenset(given), frozenset(hints), seed
+def discriminate(donor: Sample, upstream: Sample, given: Sequence[Expr], seed: int) -> Discriminator:
+    """It never sees a model's output: beside its inputs, rounding alone would tell the samples apart."""
+    key = "discriminator", upstream, frozenset(given), seed
     if key not in donor.fits:
-        # A model's output is one more feature here, with no claim to matter more than the others.
-        training = Training(
-            [donor, upstream], Encoder([*given, *hints], (), [donor.rows, upstream.rows]), seed
-        )
+        training = Training([donor, upstream], Encoder(given, (), [donor.rows, upstream.rows]), seed)
         side = np.repeat([0.0, 1.0], [len(rows) for rows in training.chosen])
         donor.fits[key] = Discriminator(
             Predictor(training, [training.regression(side)], training.folds([None, None]))

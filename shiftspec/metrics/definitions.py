@@ -25,13 +25,13 @@ from shiftspec.language.expr import (
     op,
     replace_terms,
     terms,
+    variance,
 )
 from shiftspec.language.quantities import SIGNATURES
 from shiftspec.language.spec import Model
 
 TWO = Const(Fraction(2))
 TINY = Const(sys.float_info.epsilon)  # scikit-learn's floor under a probability whose logarithm is taken
-NONNEGATIVE = Type("real", limits=(0, float("inf")))
 
 
 @frozen
@@ -177,6 +177,15 @@ def _brier(s: Subject) -> Expr:
 
 
 def _log_loss(s: Subject) -> Expr:
+    if s.model.scale == "logit" and not s.model.output.type.vector:  # a logit needs no floor
+        against = op("if", s.model.outcome, op("neg", s.model.output), s.model.output)
+        return s.mean(
+            op(
+                "+",
+                op("max", against, ZERO),
+                op("log", op("+", ONE, op("exp", op("neg", op("abs", against))))),
+            )
+        )
     return s.mean(op("neg", op("log", op("max", s.probability_of_truth, TINY))))
 
 
@@ -196,9 +205,7 @@ def _mse(s: Subject) -> Expr:
 
 
 def _r2(s: Subject) -> Expr:
-    mean = s.mean(s.model.outcome)
-    variance = evolve(op("-", s.mean(op("^", s.model.outcome, TWO)), op("*", mean, mean)), type=NONNEGATIVE)
-    return op("-", ONE, op("/", _mse(s), variance))
+    return op("-", ONE, op("/", _mse(s), variance(s.model.outcome, s.given, s.metric.role)))
 
 
 def _coverage(s: Subject) -> Expr:

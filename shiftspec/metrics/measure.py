@@ -9,7 +9,7 @@ from attrs import frozen
 
 from shiftspec.language.arithmetic import SCALAR
 from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, Role, Term, op, terms, walk
-from shiftspec.language.printing import show, show_all
+from shiftspec.language.printing import show, show_events
 from shiftspec.law.rows import Array, Rows, totals
 from shiftspec.metrics.curves import CURVES, Undefined
 
@@ -18,7 +18,7 @@ NEGLIGIBLE = 1e-13
 
 class NoRows(Undefined):
     def __init__(self, conditions: Sequence[Expr]) -> None:
-        super().__init__(f"no row has {show_all(conditions)}" if conditions else "there are no rows")
+        super().__init__(f"no row has {show_events(conditions)}" if conditions else "there are no rows")
 
 
 def conditions_of(term: Term) -> list[tuple[Expr, ...]]:

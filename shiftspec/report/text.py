@@ -115,7 +115,9 @@ def _reasons(answer: Answer, explain: bool) -> Iterator[str]:
         yield from paragraph(f"{answer.verdict}: {answer.reason}", indent)
     if isinstance(finding, Refuted):
         yield from (line for place in finding.conflict for line in place.underlined("^", ""))
-        yield from paragraph("The least slack that fits:", indent) * bool(finding.reconciliations)
+        yield from paragraph("The least slack that fits (the true change may be larger):", indent) * bool(
+            finding.reconciliations
+        )
         yield from (f"{indent}  {printable(line)}" for line in finding.reconciliations)
         return
     if why.uses or answer.verdict == "identified":

@@ -219,7 +219,7 @@ def bind(spec: Spec, data: Mapping[str, Any], engine: str = "duckdb") -> list[Bi
 
 
 def expected_observations(spec: Spec, bindings: Sequence[Binding]) -> list[Observation]:
-    """Before the rows are read, a variable is taken to have blanks where an assumption explains them."""
+    """Before the rows are read, a variable is taken to have blanks, in the first sample with it, if an assumption explains them."""
     found = []
     for binding in bindings:
         explained = [
@@ -228,7 +228,12 @@ def expected_observations(spec: Spec, bindings: Sequence[Binding]) -> list[Obser
             if isinstance(a.body, MissingAtRandom) and a.about in (None, binding.domain.name)
         ]
         if binding.observed:
-            blank = tuple(v for v in binding.observed if v in explained)
+            first = next(
+                b
+                for b in bindings
+                if b.domain is binding.domain and (b is binding or not set(explained).isdisjoint(b.observed))
+            )
+            blank = tuple(v for v in binding.observed if v in explained and first is binding)
             found.append(
                 Observation(
                     binding.design.name,

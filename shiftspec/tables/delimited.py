@@ -18,6 +18,7 @@ from shiftspec.tables.table import Batch, Table, header_row, plain_name
 
 HEAD_BYTES = 1 << 23
 HEAD_ROWS = 60
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 csv.field_size_limit(HEAD_BYTES)
 
 
@@ -27,14 +28,17 @@ class DelimitedTable(Table):
         with self.open("rb") as file:
             head = file.read(HEAD_BYTES)
         head = head[: head.rfind(b"\n")] if len(head) == HEAD_BYTES else head
-        decoded = from_bytes(
+        matches = from_bytes(
             head,
-            cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"],
+            cp_isolation=ENCODINGS,
             threshold=1,
             enable_fallback=False,
             preemptive_behaviour=False,
             language_threshold=2,
-        ).best()
+        )
+        decoded = min(
+            matches, key=lambda match: min(map(ENCODINGS.index, match.could_be_from_charset)), default=None
+        )
         if decoded is None or "\0" in (text := str(decoded)[: HEAD_BYTES // 8]):
             raise fault(
                 "damaged-file",

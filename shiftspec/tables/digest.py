@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from attrs import Factory, define, frozen
 
 from shiftspec.language.diagnostics import Span, SpecError, choices, fault
-from shiftspec.language.expr import BINARY, Expr, Variable, base_variables
+from shiftspec.language.expr import BINARY, Expr, Op, Variable, base_variables, walk
 from shiftspec.language.printing import level, number, show
 from shiftspec.language.scope import canonical_level
 from shiftspec.language.spec import Design, Model
@@ -283,9 +283,11 @@ class Digester:
         rows = Rows(columns, ones(len(self.positions)))
         kept = rows.mask([condition])
         unclear = np.logical_or.reduce([is_blank(v, rows[v]) for v in base_variables([condition])])
-        self.digest.tally[f"are left out by `{show(condition)}` because of a blank"] += int(
-            (unclear & ~kept).sum()
-        )
+        if not any(isinstance(part, Op) and part.name == "missing" for part in walk([condition])):
+            kept = kept & ~unclear
+            self.digest.tally[f"are left out, because a blank leaves `{show(condition)}` unknown"] += int(
+                unclear.sum()
+            )
         index = np.flatnonzero(kept)
         chosen = pa.Array.from_buffers(pa.int64(), len(index), [None, pa.py_buffer(index)])
         batch |= {name: values.simple(raw).take(chosen) for name, raw in batch.items()}

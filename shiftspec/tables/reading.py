@@ -310,6 +310,14 @@ def _found(
         for name, names in labels.items()
     }
     found |= {name: (*found.get(name, ()), BLANK) for name in blank}
+    for variable, column in (
+        (v, c[:1000])
+        for rows in tables
+        for v, c in rows.columns.items()
+        if v.type.kind == "real" and c.ndim == 1
+    ):
+        if len(known := column[~np.isnan(column)]) and abs(known.mean()) > 1e4 * known.std() > 0:
+            found.setdefault(f"origin of {show(variable)}", (float(known.mean()),))
     for part in walk(expressions_of(spec)):
         having = [rows for rows in tables if isinstance(part, Op) and part.args and rows.has(part.args[0])]
         if isinstance(part, Op) and having and part.name in ("month", "week", "year"):

@@ -44,15 +44,14 @@ class Table(ABC):
 
     def find(self, name: str, span: Span) -> str | None:
         same = [header for header in self.header if plain_name(header) == plain_name(name)]
-        exact = [header for header in same if header == name]
-        if len(exact or same) > 1 or (len(same) > 1 and len({header.strip() for header in same}) < len(same)):
+        if len(same) > 1:
             raise fault(
                 "repeated-column",
                 f"{self.label} has {len(same)} columns called `{name}`",
                 span,
                 "rename or remove all but one",
             )
-        return next(iter(exact or same), None)
+        return next(iter(same), None)
 
     def require(self, name: str, span: Span) -> str:
         if (found := self.find(name, span)) is None:

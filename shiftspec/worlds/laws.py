@@ -69,7 +69,7 @@ def moments(law: KnownLaw) -> tuple[Number, Number]:
 
 def quadrature(law: KnownLaw, cuts: Sequence[Number], reach: int = 30) -> Rows:
     """Rows that integrate any function that is smooth between the cuts, out to a tail mass of 10^-reach."""
-    nodes, weights = np.polynomial.legendre.leggauss(24)
+    nodes, weights = np.polynomial.legendre.leggauss(12 + reach // 2)
     known = distribution(law)
     values: list[Array] = []
     masses: list[Array] = []
@@ -98,3 +98,13 @@ def ratio_has_infinite_variance(source: KnownLaw, target: KnownLaw) -> bool:
         case "exponential" | "gamma" | "beta":
             return any(2 * new <= old for new, old in zip(t, s, strict=True))
     return False
+
+
+def landmarks_of(first: KnownLaw, second: KnownLaw) -> list[float]:
+    """Their tails and middles, and where their densities cross."""
+    laws = distribution(first), distribution(second)
+    grid = np.unique([law.ppf(np.linspace(0.001, 0.999, 999)) for law in laws])
+    crossings = grid[1:][np.diff(laws[0].pdf(grid) > laws[1].pdf(grid))][:2]
+    return sorted(
+        {float(f"{point:.6g}") for point in (grid[0], grid[-1], *(law.median() for law in laws), *crossings)}
+    )

@@ -10,7 +10,8 @@ import numpy as np
 from attrs import frozen
 
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Expr, Number, Role, terms
+from shiftspec.language.expr import Curve, Expr, Number, Role, terms
+from shiftspec.language.spec import Fact
 from shiftspec.law.rows import Array, Rows
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import conditions_of, measure, value_in
@@ -22,7 +23,7 @@ from shiftspec.worlds.search import SHARP, Search, Witness, negated
 from shiftspec.worlds.settle import settle
 from shiftspec.worlds.simplex import rational
 from shiftspec.worlds.space import Space
-from shiftspec.worlds.statements import BOTH, Statement
+from shiftspec.worlds.statements import BOTH, Stated, Statement, Tilted
 from shiftspec.worlds.verify import World
 
 SET_UP_BUDGET = 3e7
@@ -84,6 +85,16 @@ class Problem:
     def is_polytope(self) -> bool:
         return not self.search().loose_shares()
 
+    @cached_property
+    def has_side_conditions(self) -> bool:
+        """Statements that the program leaves out, and that a line between two worlds need not keep."""
+        quantities = (
+            s.line.quantity for s in self.statements if isinstance(s, Stated) and isinstance(s.line, Fact)
+        )
+        return any(isinstance(s, Tilted) for s in self.statements) or any(
+            isinstance(t, Curve) for q in quantities for t in terms(q)
+        )
+
     def cells(self, point: Array) -> Array:
         chances = np.maximum(point[1 : self.program.cells + 1], 0).reshape(2, -1)
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
@@ -106,7 +117,10 @@ class Problem:
     def appraise(
         self, quantity: Expr | None, sign: int, witness: Witness, repairs: Budget
     ) -> tuple[float, Witness] | None:
-        if not self.accepts(self.world(witness.near_edge(0.5))):
+        if not all(
+            self.accepts(self.world(witness.near_edge(step)))
+            for step in (0.5, 1e-3)[: 1 + self.has_side_conditions]
+        ):
             try:
                 repairs.spend(0)
             except OverBudget:
@@ -145,9 +159,14 @@ class Problem:
                 Compiler(program, self.rows).chance(term.role, conditions)
         return program
 
-    def any_world(self, quantity: Expr | None = None, trusting: bool = False) -> Witness | None:
-        """None if the search gave out. If `trusting`, any point of the program will do."""
-        repairs = Budget(600)
+    def any_world(
+        self, quantity: Expr | None = None, trusting: bool = False, roomy: bool = False
+    ) -> Witness | None:
+        """None if the search gave out. If `trusting`, any point of the program will do. A `roomy` one uses every cell it can."""
+        repairs, program = Budget(600), self.defined(quantity)
+        program.positive += (
+            [mass([cell + 1]) for cell in np.flatnonzero(self.possible).tolist()] if roomy else []
+        )
 
         def appraise(witness: Witness) -> tuple[float, Witness] | None:
             if trusting:
@@ -155,7 +174,7 @@ class Problem:
             found = self.appraise(quantity, 1, witness, repairs)
             return found and (0.0, found[1])
 
-        bound, best = self.search(self.defined(quantity)).maximise({}, UNIT, appraise, ceiling=0)
+        bound, best = self.search(program).maximise({}, UNIT, appraise, ceiling=0)
         if bound == -math.inf:
             raise NoWorld
         return best and best[1]

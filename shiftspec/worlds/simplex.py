@@ -27,9 +27,13 @@ _OPTIONS: dict[str, bool | str | int | float] = {
 def rational(value: Number, within: float = 1e-11) -> Number:
     """The simple fraction that a float is a rounding of, if there is one."""
     if isinstance(value, float) and math.isfinite(value):
-        for largest, room in ((10**3, 100 * within), (10**5, within), (10**6, within / 1000)):
+        for largest, room in (
+            (10**3, 100 * within),
+            (10**5, min(within, 1e-11)),
+            (10**6, min(within, 1e-11) / 1000),
+        ):
             near = Fraction(value).limit_denominator(largest)
-            if abs(near - value) <= room * min(1, max(abs(value) * 1000, 1e-2)):
+            if abs(near - value) <= room * (min(1, abs(value) * 1000) if near else min(1, within * 1e9)):
                 return near
     return value
 

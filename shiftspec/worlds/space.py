@@ -24,15 +24,18 @@ from shiftspec.language.expr import (
     Variable,
     base_variables,
     causes,
+    op,
     operands,
+    roots,
     tests_in,
     walk,
 )
 from shiftspec.language.spec import Fact, KnownLaw
 from shiftspec.law.rows import Array, Rows
 from shiftspec.worlds.budget import OverBudget
-from shiftspec.worlds.laws import extent
+from shiftspec.worlds.laws import extent, landmarks_of
 from shiftspec.worlds.regions import Region, regions_of, turning_points
+from shiftspec.worlds.simplex import rational
 from shiftspec.worlds.statements import Link, Stated, Statement, mentions
 
 MOST_CELLS = 5000
@@ -47,6 +50,7 @@ class Space:
     faithful: bool  # every world of the spec is a world on these cells
     rough: bool  # some test may have outcomes that no cell shows
     size: int
+    coarse: bool  # its points cannot be trusted to reach an extreme, only to show that a value is fixed
 
     @cached_property
     def rows(self) -> Rows:
@@ -147,6 +151,29 @@ class _Builder:
     def facts(self) -> list[Fact]:
         return [s.line for s in self.statements if isinstance(s, Stated) and isinstance(s.line, Fact)]
 
+    def landmarks(self, variable: Variable) -> list[Number]:
+        """Cuts that let two known laws be compared, and a stated mean square be met."""
+        laws = [law for law in self.laws if law.variable == variable]
+        linked = len(laws) > 1 and any(
+            isinstance(s, Link) and variable in roots(s.of) for s in self.statements
+        )
+        squares = [
+            f.low**0.5
+            for f in self.facts
+            if isinstance(f.quantity, Mean)
+            and f.quantity.of == op("^", variable, Const(2))
+            and 0 < f.low == f.high
+        ]
+        return [
+            *(landmarks_of(*laws[:2]) if linked else ()),
+            *(
+                side * rational(root)
+                for root in squares[:2]
+                if isinstance(rational(root), Fraction)
+                for side in (1, -1)
+            ),
+        ]
+
     def breadth(self, variable: Variable) -> int:
         if variable.type.finite:
             spare = (2 + self.shape.variant) * (variable.type.open and variable not in self.classes)
@@ -172,7 +199,11 @@ class _Builder:
                     self.regions[variable] = regions_of(
                         variable,
                         self.exprs,
-                        [*ends, *(means[:8] or turning_points(variable, self.exprs)[:8])],
+                        [
+                            *ends,
+                            *self.landmarks(variable),
+                            *(means[:8] or turning_points(variable, self.exprs)[:8]),
+                        ],
                     )
                 rich = variable in self.numeric or variable in self.entangled
                 self.depth[variable] = (
@@ -302,7 +333,8 @@ class _Builder:
             for test in tests_in(self.exprs)
             if not (self.entangled - self.shape.idle).isdisjoint(base_variables([test]))
         )
-        return Space(points, regions, functions, faithful, blind or bool(unfitted), total)
+        coarse = bool({*self.entangled, *(v for v in self.numeric if v.type.vector)} - self.shape.idle)
+        return Space(points, regions, functions, faithful, blind or bool(unfitted), total, coarse)
 
 
 def _vectors(classes: int, depth: int, variant: int) -> Array:

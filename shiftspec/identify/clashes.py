@@ -1,0 +1,82 @@
+"""Conflicts that the linear program cannot see: with a known law, a curve, or a higher moment."""
+
+from collections.abc import Callable
+from itertools import permutations
+
+from attrs import evolve
+
+from shiftspec.findings import Ends, Refuted
+from shiftspec.identify.numbers import bearing_on
+from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, base_variables, op, terms
+from shiftspec.language.spec import Assumption, Domain, Fact
+from shiftspec.metrics.definitions import expanded
+from shiftspec.plan import Setting
+from shiftspec.worlds.laws import chance_below
+from shiftspec.worlds.regions import only_means_matter
+from shiftspec.worlds.statements import line_of, span_of, statements_of
+
+MOST_OUTSIDE = 0.005  # of a law's mass may lie past its variable's limits, as a normal's must
+MOST_FACTS = 12
+
+
+def _without(setting: Setting, domain: Domain, fact: Fact) -> Setting:
+    fewer = evolve(domain, facts=tuple(other for other in domain.facts if other is not fact))
+    return (
+        evolve(setting, target=fewer)
+        if domain.role == "target"
+        else evolve(setting, spec=evolve(setting.spec, source=fewer))
+    )
+
+
+def clash(setting: Setting, allowed: Callable[[Setting, Expr], Ends | None]) -> Refuted | None:
+    """Each such fact is held against the range that all the other lines leave for it."""
+    for law in (law for domain in setting.domains for law in domain.laws):
+        low, high = law.variable.type.limits
+        if (outside := 1 - chance_below(law, high) + chance_below(law, low)) > MOST_OUTSIDE:
+            why = (
+                f"this law puts {float(outside):.1%} of its mass outside the limits of `{law.variable.name}`"
+            )
+            return Refuted(why, (law.variable.span, law.span), ())
+    for domain in setting.domains:
+        means = [
+            (q, f)
+            for f in domain.facts
+            if isinstance(q := expanded(f.quantity, setting.spec.models), Mean) and not q.of.type.finite
+        ]
+        for (square, second), (mean, first) in permutations(means[: 2 * MOST_FACTS], 2):
+            sizes = (mean.of, *(mean.of.args if isinstance(mean.of, Op) and mean.of.name == "abs" else ()))
+            if (
+                any(square == evolve(mean, of=op("^", size, Const(2))) for size in sizes)
+                and max(0, first.low, -first.high) ** 2 > second.high
+            ):
+                return Refuted(
+                    "no world fits these lines together: a mean square is never less than the squared mean",
+                    (first.span, second.span),
+                    (),
+                )
+    with_laws = {law.variable for domain in setting.domains for law in domain.laws}
+    too_many = len({fact.quantity for domain in setting.domains for fact in domain.facts}) > 2 * MOST_FACTS
+    for domain, fact in (
+        (domain, fact) for domain in setting.domains for fact in domain.facts if not too_many
+    ):
+        quantity = expanded(fact.quantity, setting.spec.models)
+        unseen = any(isinstance(term, Curve) for term in terms(quantity)) or not with_laws.isdisjoint(
+            base_variables([quantity])
+        )
+        if unseen or not only_means_matter([quantity]):
+            ends = allowed(others := _without(setting, domain, fact), quantity)
+            if ends and (
+                ends[0] > fact.high + 1e-6 * (1 + abs(ends[0]))
+                or ends[1] < fact.low - 1e-6 * (1 + abs(ends[1]))
+            ):
+                lines = dict.fromkeys(
+                    filter(None, map(line_of, bearing_on([quantity], statements_of(others))))
+                )
+                spans = sorted({fact.span, *map(span_of, lines)}, key=lambda span: span.start)
+                figure = f"{ends[0]:.6g}" if ends[0] == ends[1] else f"from {ends[0]:.6g} to {ends[1]:.6g}"
+                return Refuted(
+                    f"no world fits these lines together: the others make `{fact.subject}` {figure}",
+                    tuple(spans),
+                    tuple(line for line in lines if isinstance(line, Assumption)),
+                )
+    return None
