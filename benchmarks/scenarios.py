@@ -48,9 +48,7 @@ class Scenario:
         return truths.many_classes(rows["y"], np.column_stack([rows[f"p_{k}"] for k in range(3)]), weight)
 
     def text(self, claims, target=""):
-        output = {"binary": f"threshold {self.threshold}", "real": "", "{0, 1, 2}": 'columns "p_*"'}[
-            self.outcome
-        ]
+        output = {"binary": f"threshold {self.threshold}", "real": ""}.get(self.outcome, 'columns "p_*"')
         return "\n".join(
             [
                 self.declare,

@@ -6,12 +6,11 @@ The folder holds the peers' runners, which `uv` starts in their own environments
 shiftspec gives five metrics with intervals, and runs its support checks and tests.
 """
 
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
@@ -24,31 +23,37 @@ CLAIMS = ["accuracy", "sensitivity", "specificity", "ppv", "auroc"]
 SHIFTSPEC = shutil.which("shiftspec", path=Path(sys.executable).parent) or "shiftspec"
 
 
+# Peak memory is inherited across a fork, so a small process starts the one to be measured.
+LAUNCHER = """
+import os, subprocess, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid, 0)
+print(time.perf_counter() - start, usage.ru_maxrss / 1024)
+sys.exit(os.waitstatus_to_exitcode(status) not in (0, 3))
+"""
+
+
 def measured(command, repeats=3):
     """Seconds, and peak megabytes."""
-    runs = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        if os.waitstatus_to_exitcode(status) not in (0, 3):
-            raise SystemExit(f"failed: {command}")
-        runs.append((time.perf_counter() - start, usage.ru_maxrss / 1024))
-    return min(runs)
+    runs = [
+        subprocess.run([sys.executable, "-c", LAUNCHER, *command], capture_output=True, check=True)
+        for _ in range(repeats)
+    ]
+    return min(tuple(map(float, run.stdout.split())) for run in runs)
 
 
 def written(folder, scenario, rows, claims=CLAIMS, chunk=2_000_000):
-    """The scenario as two Parquet files and a spec, written by a child so that its memory is not counted as ours."""
-    if not os.fork():
-        for name in ("old", "new"):
-            first = pa.table(scenario.draw(min(rows, chunk), 0)[name])
-            with parquet.ParquetWriter(folder / f"{name}.parquet", first.schema) as writer:
-                for seed in range(max(1, rows // chunk)):
-                    writer.write_table(pa.table(scenario.draw(chunk, seed)[name]) if seed else first)
-        os._exit(0)
-    os.wait()
+    """The scenario as two Parquet files and a spec."""
+    with ExitStack() as stack:
+        writers = {}
+        for seed in range(max(1, rows // chunk)):
+            for name, table in scenario.draw(min(rows, chunk), seed).items():
+                table = pa.table(table)
+                if name not in writers:
+                    writers[name] = stack.enter_context(
+                        parquet.ParquetWriter(folder / f"{name}.parquet", table.schema)
+                    )
+                writers[name].write_table(table)
     text = scenario.text(claims, 'data "new.parquet"').replace(
         "source old {", 'source old { data "old.parquet";'
     )

@@ -309,6 +309,7 @@ class SampleSummary:
     files: tuple[str, ...] = ()
     clusters: int | None = None
     blanks: Mapping[str, int] = field(factory=dict)
+    outcomes: Mapping[str, int] = field(factory=dict)  # rows with each value of a finite outcome
 
 
 Points: TypeAlias = tuple[tuple[float, float], ...]

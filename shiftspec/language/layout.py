@@ -9,7 +9,11 @@ END = "_END"
 OPERATORS = frozenset({",", "|", "->", "~", "=", "!=", "<", "<=", ">", ">=", "+", "-", "*", "/", "^"})
 WORD_OPERATORS = frozenset({"and", "or", "not", "in", "if", "then", "else"})
 STATEMENTS = frozenset({"variable", "group", "let", "model", "source", "target", "assume", "claim"})
-_BEFORE_OPERAND = OPERATORS | WORD_OPERATORS | {"(", "[", "{", "where", "by"}
+_BEFORE_OPERAND = (
+    OPERATORS
+    | WORD_OPERATORS
+    | {"(", "[", "{", ":", "where", "by", "formula", "threshold", "claim", "when", "support"}
+)
 
 
 def _starts_statement(tokens: Sequence[Token]) -> bool:
@@ -62,6 +66,7 @@ def one_line(tokens: Iterable[Token]) -> str:
         tight = (
             left in ("(", "[", ".", "^")
             or right in (")", "]", ",", ".", ":", ";", "^")
+            or (left, right) == ("{", "}")
             or (in_levels and (left == "{" or right == "}"))
             or (right in ("(", "[") and left.isidentifier() and left not in _BEFORE_OPERAND)
             or (left == "-" and before in _BEFORE_OPERAND)

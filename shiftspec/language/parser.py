@@ -247,7 +247,17 @@ def _keywords(expected: list[str]) -> list[str]:
     return [word.strip("`") for word in expected if word.strip("`").isidentifier()]
 
 
-def parse_syntax(source: Source) -> Syntax:
-    if len(source.text) > LONGEST_SPEC:
-        raise fault("too-large", f"{source.path} is longer than the limit of {LONGEST_SPEC:,} characters")
-    return _Parser(source).parse()
+def keywords() -> list[str]:
+    return sorted(
+        t.pattern.value
+        for t in _lark().terminals
+        if t.pattern.type == "str" and t.pattern.value.isidentifier()
+    )
+
+
+def syntax_of(text: str, path: str) -> Syntax:
+    if len(text) > LONGEST_SPEC:
+        raise fault("too-large", f"{path} is longer than the limit of {LONGEST_SPEC:,} characters")
+    return _Parser(
+        Source(path, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    ).parse()

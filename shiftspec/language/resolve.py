@@ -7,25 +7,28 @@ from typing import Any
 from shiftspec.language.assumptions import assumption
 from shiftspec.language.claims import claim
 from shiftspec.language.declarations import declare_all
-from shiftspec.language.diagnostics import Diagnostic, Source, Span, SpecError, fault
+from shiftspec.language.diagnostics import Diagnostic, Span, SpecError, fault
 from shiftspec.language.domains import domain
 from shiftspec.language.expressions import Expressions
 from shiftspec.language.models import declare_objectives
-from shiftspec.language.parser import LONGEST_SPEC, MOST_ERRORS, Node, Syntax, parse_syntax
+from shiftspec.language.parser import LONGEST_SPEC, MOST_ERRORS, Node, Syntax, syntax_of
 from shiftspec.language.scope import Scope
 from shiftspec.language.spec import Assumption, Claim, Domain, Spec
 
 
 def parse(text: str, path: str = "<spec>", folder: Path = Path()) -> Spec:
     """Read a spec from text. Its data files are looked for in `folder`."""
-    syntax = parse_syntax(Source(path, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")))
-    return resolve(syntax, folder)
+    return resolve(syntax_of(text, path), folder)
 
 
 def load(path: Path) -> Spec:
+    return parse(read_text(path), str(path), path.parent)
+
+
+def read_text(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8") as file:
-            return parse(file.read(LONGEST_SPEC + 2), str(path), path.parent)
+        with path.open(encoding="utf-8", newline="") as file:
+            return file.read(LONGEST_SPEC + 1)
     except OSError as error:
         raise fault("unreadable-spec", f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -6,7 +6,7 @@ from typing import Any
 from attrs import astuple
 
 from shiftspec.findings import Findings
-from shiftspec.report.records import record_of
+from shiftspec.report.records import flat_record, record_of
 from shiftspec.report.text import text_of
 
 
@@ -22,6 +22,23 @@ class Report(Findings):
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), allow_nan=False)
+
+    def to_html(self) -> str:
+        """The whole page. Its curves need `run(..., profiles=True)`."""
+        from shiftspec.report.page import page_of
+
+        return page_of(self)
+
+    def to_frame(self) -> Any:
+        """A pandas table with one row for each answer."""
+        import pandas
+
+        return pandas.DataFrame([flat_record(answer) for answer in self.claims])
+
+    def _repr_html_(self) -> str:
+        from shiftspec.report.page import summary_of
+
+        return summary_of(self)
 
     def __str__(self) -> str:
         return "\n\n".join(filter(None, [*map(str, self.diagnostics), text_of(self)]))

@@ -74,6 +74,33 @@ def _claim(answer: Answer) -> dict[str, Any]:
     }
 
 
+def flat_record(answer: Answer) -> dict[str, Any]:
+    (lower, upper), (low, high) = answer.bounds or (None, None), answer.interval or (None, None)
+    fields = {
+        name: getattr(answer, name)
+        for name in (
+            "name",
+            "target",
+            "group",
+            "verdict",
+            "outcome",
+            "value",
+            "gap",
+            "effective_n",
+            "estimator",
+        )
+    }
+    return {
+        **fields,
+        "source": answer.source and answer.source.value,
+        "bound_low": lower,
+        "bound_high": upper,
+        "interval_low": low,
+        "interval_high": high,
+        "uses": ", ".join(answer.uses),
+    }
+
+
 def _diagnostic(diagnostic: Diagnostic) -> dict[str, Any]:
     return {
         name: getattr(diagnostic, name) for name in ("severity", "code", "message", "line", "column", "hint")

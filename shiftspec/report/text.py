@@ -152,7 +152,7 @@ def _reasons(answer: Answer, explain: bool) -> Iterator[str]:
         yield from paragraph(f"note: {note}", indent)
 
 
-def _particulars(answer: Answer) -> Iterator[str]:
+def particulars(answer: Answer) -> Iterator[str]:
     digits = answer_digits(answer)
     if answer.gap:
         yield f"{answer.gap:.1%} of the target is in the gap"
@@ -200,10 +200,8 @@ def _details(answers: Sequence[Answer], explain: bool) -> Iterator[str]:
         )
         yield from reasons
         for answer in group[: None if explain else 12]:
-            if particulars := "; ".join(_particulars(answer)):
-                yield from paragraph(
-                    f"{_short_name(answer)}: {particulars}" if len(group) > 1 else particulars, "    "
-                )
+            if own := "; ".join(particulars(answer)):
+                yield from paragraph(f"{_short_name(answer)}: {own}" if len(group) > 1 else own, "    ")
             for line in advice(answer):
                 yield from paragraph(f"{_short_name(answer)}: {line}" if len(group) > 1 else line, "    ")
         findings = [(answer, answer.finding) for answer in group if isinstance(answer.finding, Bounded)]
@@ -212,7 +210,7 @@ def _details(answers: Sequence[Answer], explain: bool) -> Iterator[str]:
                 yield from paragraph(f"For {_short_name(answer)}:", "    ") * (len(group) > 1)
                 yield from _worlds(finding, "    ")
         repairs = dict.fromkeys(repair for _, finding in findings[:1] for repair in finding.repairs)
-        yield from ["    Next step. Any one of these would settle it:"] * bool(repairs)
+        yield from ["    Next step. Any one of these would pin it down:"] * bool(repairs)
         for repair in repairs:
             yield from paragraph(
                 f"- {repair.kind}{f', in {repair.place}' if repair.place else ''}: {repair.meaning}", "    "

@@ -20,6 +20,7 @@ from shiftspec.language.expr import (
     Op,
     Variable,
     base_variables,
+    equals,
     operands,
     terms,
     tests_in,
@@ -373,6 +374,13 @@ def _sample(spec: Spec, binding: Binding, digest: Digest) -> tuple[Sample, Any]:
     return Sample(design.name, Rows(columns, weight), count, squares, cluster), encoded and encoded.dictionary
 
 
+def _outcome_counts(spec: Spec, sample: Sample) -> Iterator[tuple[str, int]]:
+    for outcome in dict.fromkeys(model.outcome for model in spec.models.values()):
+        if outcome.type.finite and outcome in sample.rows.columns:
+            counts = np.bincount(sample.rows[outcome] + 1, sample.count)[1:]
+            yield from ((show(equals(outcome, code)), round(count)) for code, count in enumerate(counts))
+
+
 def _check_vectors(bindings: Sequence[Binding]) -> None:
     seen: dict[Variable, tuple[Binding, set[str]]] = {}
     for binding in bindings:
@@ -440,6 +448,7 @@ def read(
                     ),
                     clusters,
                     {v.name: count for v, count in blanks.items()},
+                    dict(_outcome_counts(final, sample)),
                 )
             )
             notes += [

@@ -52,6 +52,10 @@ def _is_text(values: Any) -> bool:
     return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
 
 
+def is_nested(values: Any) -> bool:
+    return bool(pa.types.is_nested(values.type) or pa.types.is_binary(values.type))
+
+
 def simple(values: Any) -> Any:
     if pa.types.is_dictionary(values.type):
         values = (
@@ -59,7 +63,7 @@ def simple(values: Any) -> Any:
             if pa.types.is_string_view(values.type.value_type)
             else values.dictionary_decode()
         )
-    if pa.types.is_nested(values.type) or pa.types.is_binary(values.type):
+    if is_nested(values):
         raise BadValue(0, f"values of type {values.type} cannot be used")
     return (
         values.cast(pa.string())

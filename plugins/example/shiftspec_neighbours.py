@@ -1,0 +1,32 @@
+"""Reweight source rows by the target rows nearest to them."""
+
+import numpy as np
+
+from shiftspec.plugin import Encoder, Estimator, Law, Plan, Samples, Take, hookimpl
+
+
+class NearestNeighbours:
+    """Each target row hands its weight to its k nearest source rows."""
+
+    def __init__(self, k: int = 5) -> None:  # set by `using nearest_neighbours(k = 10)`
+        self.k = k
+
+    def declines(self, plan: Plan) -> str | None:
+        if plan.borrowed is None or all(expr.type.finite for expr in plan.borrowed.factor.given):
+            return "it handles one factor that is borrowed on real covariates"
+        return None
+
+    def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
+        from scipy.spatial import KDTree  # imported here, so that finding plugins stays quick
+
+        assert isinstance(plan.steps[0], Take) and plan.borrowed is not None
+        target, source = samples[plan.steps[0]].rows, samples[plan.borrowed].rows
+        encode = Encoder(plan.borrowed.factor.given, (), [source])
+        _, nearest = KDTree(encode(source, slice(None)).T).query(encode(target, slice(None)).T, self.k)
+        weight = np.bincount(np.ravel(nearest), np.repeat(target.weight, self.k), len(source))
+        return Law(source.weighted(weight))
+
+
+@hookimpl
+def shiftspec_estimators() -> dict[str, type[Estimator]]:
+    return {"nearest_neighbours": NearestNeighbours}
