@@ -20,7 +20,9 @@ from scenarios import SCENARIOS
 
 
 def study(name, size, runs, claims=None):
-    """For each claim: its coverage, relative width and mean width; and the shares of runs identified and refuted."""
+    """For each claim: its coverage, relative width and mean width; and the shares of runs identified
+    and refuted.
+    """
     scenario = SCENARIOS[name]
     claims = claims or list(scenario.truth)
     reports = [scenario.run(size, seed, claims).claims for seed in range(runs)]
@@ -68,7 +70,8 @@ def rows_for(name, sizes, detail):
         if SCENARIOS[name].sharp_accuracy_width:
             width = f"accuracy: sharp + {found['accuracy'][2] - SCENARIOS[name].sharp_accuracy_width:.3f} | "
         lines.append(
-            f"| {name} | {size:,} | {runs} | {np.mean(list(coverage.values())):.1%} | {coverage[worst]:.1%} `{worst}` | {width} | {identified:.0%} | {refuted:.1%} |"
+            f"| {name} | {size:,} | {runs} | {np.mean(list(coverage.values())):.1%} | {coverage[worst]:.1%} "
+            f"`{worst}` | {width} | {identified:.0%} | {refuted:.1%} |"
         )
         lines += [
             "    "

@@ -27,7 +27,8 @@ def truths(text, folder):
 
 def main(data):
     print(
-        "| Task | Claim | Verdict | Answer | 95% interval | Truth | Covered |\n| --- | --- | --- | --- | --- | --- | --- |"
+        "| Task | Claim | Verdict | Answer | 95% interval | Truth | Covered |\n| --- | --- | --- | --- | "
+        "--- | --- | --- |"
     )
     for path in sorted((Path(__file__).parent / "real").glob("*.shift")):
         text, folder = path.read_text(), data / path.name.partition(".")[0]
@@ -36,7 +37,8 @@ def main(data):
             ends, true = answer.interval, truth[answer.name]
             covered = "" if ends is None else "yes" if ends[0] <= true <= ends[1] else "**no**"
             print(
-                f"| {path.stem} | {answer.name} | {answer.verdict} | {headline(answer)} | {span(ends) if ends else ''} | {true:.3f} | {covered} |"
+                f"| {path.stem} | {answer.name} | {answer.verdict} | {headline(answer)} | "
+                f"{span(ends) if ends else ''} | {true:.3f} | {covered} |"
             )
 
 

@@ -322,7 +322,8 @@ SCENARIOS = {
     "finite strata": Scenario(finite_strata, "invariant P(y, score | site)", "variable site: category"),
     "chain": Scenario(
         chained,
-        "invariant P(y, score | site, stage, view)\ninvariant P(stage | site)\nindependent(view, site | stage)",
+        "invariant P(y, score | site, stage, view)\ninvariant P(stage | site)\nindependent(view, "
+        "site | stage)",
         "variable site: category\nvariable stage, view: binary",
         target="observes site; P(view = 1 | stage = 0) = 0.55; P(view = 1 | stage = 1) = 0.85",
     ),

@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py PEERS_FOLDER
 
-The folder holds the peers' runners, which `uv` starts in their own environments. Each time is the best of three.
-shiftspec gives five metrics with intervals, and runs its support checks and tests.
+The folder holds the peers' runners, which `uv` starts in their own environments. Each time is the best of
+three. shiftspec gives five metrics with intervals, and runs its support checks and tests.
 """
 
 import shutil
@@ -27,7 +27,8 @@ SHIFTSPEC = shutil.which("shiftspec", path=Path(sys.executable).parent) or "shif
 LAUNCHER = """
 import os, subprocess, sys, time
 start = time.perf_counter()
-_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid, 0)
+child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+_, status, usage = os.wait4(child.pid, 0)
 print(time.perf_counter() - start, usage.ru_maxrss / 1024)
 sys.exit(os.waitstatus_to_exitcode(status) not in (0, 3))
 """
@@ -93,12 +94,14 @@ def main(peers):
         ("10,000 rows, ten covariates", Scenario(linear(10), **covariates(10)), 10**4, "run_nannyml.py", ten),
     ]
     print(
-        "| Work | Peer | shiftspec | Times faster | Memory, ours over theirs |\n| --- | --- | --- | --- | --- |"
+        "| Work | Peer | shiftspec | Times faster | Memory, "
+        "ours over theirs |\n| --- | --- | --- | --- | --- |"
     )
 
     def report(work, peer, theirs, ours):
         print(
-            f"| {work} | {peer}, {theirs[0]:.2f} s | {ours[0]:.2f} s | {theirs[0] / ours[0]:.1f} | {ours[1] / theirs[1]:.2f} |",
+            f"| {work} | {peer}, "
+            f"{theirs[0]:.2f} s | {ours[0]:.2f} s | {theirs[0] / ours[0]:.1f} | {ours[1] / theirs[1]:.2f} |",
             flush=True,
         )
 

@@ -1,4 +1,6 @@
-"""Each metric's true value in a large population, from scikit-learn and plain formulas, not from shiftspec."""
+"""Each metric's true value in a large population, from scikit-learn and plain formulas, not from
+shiftspec.
+"""
 
 import numpy as np
 from scipy.special import logit

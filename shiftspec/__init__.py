@@ -21,7 +21,10 @@ def _spec(spec: Spec | str | PathLike[str]) -> Spec:
 def check(
     spec: Spec | str | PathLike[str], data: Mapping[str, Any] | None = None, *, plugins: Iterable[object] = ()
 ) -> Report:
-    """Judge each claim from the spec and its tables' column names. Raises `SpecError` if either is at fault."""
+    """Judge each claim from the spec and its tables' column names.
+
+    Raises `SpecError` if either is at fault.
+    """
     return Report.of(pipeline.check(_spec(spec), data, plugins))
 
 

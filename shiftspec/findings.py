@@ -1,4 +1,7 @@
-"""What we found out. Each kind of verdict holds its own evidence; `Answer` shows them all under one set of names."""
+"""What we found out.
+
+Each kind of verdict holds its own evidence; `Answer` shows them all under one set of names.
+"""
 
 import math
 from collections.abc import Mapping
@@ -270,7 +273,9 @@ class Answer:
 
     @property
     def error_floor(self) -> float | None:
-        """Whatever a classifier says in a gap, one of two worlds makes it wrong there at least half the time."""
+        """Whatever a classifier says in a gap, one of two worlds makes it wrong there at least half the
+        time.
+        """
         subject = self.claim.subject
         counts_errors = (
             isinstance(subject, Metric)

@@ -56,14 +56,14 @@ def _findings(
         for claim in spec.claims:
             if progress:
                 progress(
-                    f"estimating {claim.name} for {study.setting.target.name} {' '.join(map(str, study.group.values()))}"
+                    f"estimating {claim.name} for {study.setting.target.name} "
+                    f"{' '.join(map(str, study.group.values()))}"
                 )
             answers += answers_to(study, claim, diagnostics)
         statuses += study.statuses
-    targets, claims, assumptions = (
-        {item.name: place for place, item in enumerate(items)}
-        for items in (spec.targets, spec.claims, spec.assumptions)
-    )
+    targets = {domain.name: place for place, domain in enumerate(spec.targets)}
+    claims = {claim.name: place for place, claim in enumerate(spec.claims)}
+    assumptions = {assumption.name: place for place, assumption in enumerate(spec.assumptions)}
     answers.sort(key=lambda answer: (targets[answer.target], claims[answer.name]))
     refuted = {
         (a.name, answer.target)

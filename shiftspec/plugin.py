@@ -55,7 +55,8 @@ class StatedMeans:
 
 
 class Samples(Protocol):
-    confidence: float
+    @property
+    def confidence(self) -> float: ...
 
     def __getitem__(self, step: Take | Reweight) -> Sample:
         """The rows that a step reads. Rows in a support gap have already been set aside."""
@@ -69,7 +70,9 @@ class Samples(Protocol):
     def stated_means(self, step: Reweight) -> StatedMeans: ...
 
     def known_ratio(self, step: Take, column: str | None) -> Array | None:
-        """The density ratio at a step's rows, from a variable of that name or else from the spec's known laws."""
+        """The density ratio at a step's rows, from a variable of that name or else from the spec's
+        known laws.
+        """
 
 
 @frozen
@@ -123,10 +126,10 @@ __all__ = [
     "Sample",
     "Samples",
     "Slack",
+    "StatedMeans",
     "Step",
     "Take",
     "Tally",
-    "StatedMeans",
     "Uncovered",
     "Unmix",
     "Unreachable",

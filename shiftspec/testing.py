@@ -24,10 +24,11 @@ def _draw(task: str, random: np.random.Generator, rows: int, shifted: bool) -> M
 
 
 def check_estimator(using: str, plugin: object | None = None, rows: int = 2000, runs: int = 12) -> list[str]:
-    """Raise `AssertionError` unless the estimator is accurate, honest and repeatable on each task that it accepts.
+    """Raise `AssertionError` unless the estimator is accurate, honest and repeatable on each task that it
+    accepts.
 
-    `using` is what a claim would say after that word. Give `plugin`, an object with the hook, if it is not installed.
-    Returns the names of the tasks that it accepted.
+    `using` is what a claim would say after that word. Give `plugin`, an object with the hook, if it is not
+    installed. Returns the names of the tasks that it accepted.
     """
     accepted = []
     for task, lines in TASKS.items():
@@ -49,10 +50,10 @@ def check_estimator(using: str, plugin: object | None = None, rows: int = 2000, 
         reports = [run(1)]
         if any(diagnostic.code == "unsuitable-estimator" for diagnostic in reports[0].diagnostics):
             continue
-        if reports[0].diagnostics or run(1).to_json() != reports[0].to_json():
-            raise AssertionError(
-                f"{task}: {reports[0].diagnostics[0].message if reports[0].diagnostics else 'the same input gave two answers'}"
-            )
+        if reports[0].diagnostics:
+            raise AssertionError(f"{task}: {reports[0].diagnostics[0].message}")
+        if run(1).to_json() != reports[0].to_json():
+            raise AssertionError(f"{task}: the same input gave two answers")
         reports += map(run, range(2, runs + 1))
         for place, truth in enumerate(truths):
             intervals = [report.claims[place].interval or (np.inf, np.inf) for report in reports]
@@ -61,7 +62,8 @@ def check_estimator(using: str, plugin: object | None = None, rows: int = 2000, 
                 rows
             ):
                 raise AssertionError(
-                    f"{task}: {covered} of {runs} intervals hold the true {reports[0].claims[place].name}, {truth:.3f}; the first is {intervals[0]}"
+                    f"{task}: {covered} of {runs} intervals hold the true {reports[0].claims[place].name}, "
+                    f"{truth:.3f}; the first is {intervals[0]}"
                 )
         accepted.append(task)
     if not accepted:

@@ -76,13 +76,15 @@ class Case:
             for e, c, low, high in self.facts
         ]
         lines.append(
-            f"target new {{ {'; '.join(facts + [f'observes {listed(self.observed)}'] * bool(self.observed))} }}"
+            "target new "
+            f"{{ {'; '.join(facts + [f'observes {listed(self.observed)}'] * bool(self.observed))} }}"
         )
         for place, a in enumerate(self.assumptions):
             where = f" where {rename(a.where[0])} != {a.where[1]}" if a.where else ""
             slack = f" within {a.slack[0]} {a.slack[1]}" if a.slack else ""
             lines.append(
-                f"assume a{place}: invariant P({listed(a.of)}{' | ' * bool(a.given)}{listed(a.given)}){where}{slack}"
+                f"assume a{place}: "
+                f"invariant P({listed(a.of)}{' | ' * bool(a.given)}{listed(a.given)}){where}{slack}"
             )
         return [*lines, f"claim c: {chance(self.event, self.condition)}"]
 
@@ -127,7 +129,9 @@ def random_case(seed, numbers):
 
 
 def constraints(case, source):
-    """Rows over the target's cells that must be 0, rows that must be at least 0, and events that must occur."""
+    """Rows over the target's cells that must be 0, rows that must be at least 0, and events that must
+    occur.
+    """
     equal, at_least, occurs = [], [], []
     for event, condition, low, high in case.facts:
         top, bottom = case.indicator(event) * case.indicator(condition), case.indicator(condition)

@@ -66,7 +66,8 @@ def check_without_numbers(case, answer):
     else:
         assert answer.verdict in ("bounded", "impossible")
         check_worlds(case, answer)
-        # Assumptions that a random source can meet only with a copy of itself also admit other, less generic, worlds.
+        # Assumptions that a random source can meet only with a copy of itself also admit other, less generic,
+        # worlds.
         assert len(case.assumptions) > 1 or max(high - low for low, high in ranges) > 1e-7
 
 

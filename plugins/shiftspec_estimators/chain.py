@@ -24,7 +24,10 @@ class Chain:
             if real and not (
                 isinstance(step, Take) and (is_small(step.factor.of) or not not_shared(step, step.keep))
             ):
-                return f"it cannot condition {show_all(step.factor.of)} on {show_all(real)}, which is not finite, here"
+                return (
+                    f"it cannot condition {show_all(step.factor.of)} on {show_all(real)}, "
+                    "which is not finite, here"
+                )
         return None
 
     def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:

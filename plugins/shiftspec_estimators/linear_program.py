@@ -49,7 +49,7 @@ class LinearProgram:
                 (*([] if low is None else [low]), *([] if high is None else [op("not", high)]))
                 for low, high in pairwise([None, *dict.fromkeys(cuts), None])
             ]
-        options = [
+        options: list[Sequence[tuple[Expr, ...]]] = [
             pieces,
             *([(equals(test, code),) for code in range(len(test.type.levels))] for test in tests[:6]),
         ]

@@ -8,7 +8,8 @@ from attrs import frozen
 
 from shiftspec.plugin import Array, Law, Uncovered, on_simplex, quantiles, share, share_solver
 
-WEAK = 0.12  # a share whose standard error is this part of its distance from 0 or 1 is not linear over its interval
+# A share whose standard error is this part of its distance from 0 or 1 is not linear over its interval.
+WEAK = 0.12
 
 
 @frozen(eq=False)
@@ -69,7 +70,7 @@ class Mix:
         ]
         return np.concatenate(
             [
-                np.sqrt(share(np.float64(min(v.seen_size * v.seen_weight.sum(), 1e9)), s))
+                np.sqrt(share(np.array(min(v.seen_size * v.seen_weight.sum(), 1e9)), s))
                 for v, s in zip(self.views, spreads, strict=True)
             ]
         )
@@ -111,7 +112,9 @@ class Mix:
 
     @cached_property
     def noise(self) -> tuple[Array, Array]:
-        """The variance of each share that comes from the rows seen, and from the channel's rows of each hidden value."""
+        """The variance of each share that comes from the rows seen, and from the channel's rows of each
+        hidden value.
+        """
         seen, lent = np.zeros(self.values), np.zeros((self.values, self.values))
         for view, masses, means, wanted, solver in self.blocks(self.solver):
             seen += (
@@ -143,7 +146,9 @@ class Mix:
         return np.asarray(self.noise[0] + self.noise[1] @ shares**2)
 
     def pull(self, worth: Array, slopes: dict[Law, Array]) -> None:
-        """Add to `slopes` the effect of each row on the shares, given what a change in each share is worth."""
+        """Add to `slopes` the effect of each row on the shares, given what a change in each share is
+        worth.
+        """
         for view, masses, means, wanted, prices in self.blocks(worth @ self.solver):
             for law in (view.seen, view.channel):
                 slopes.setdefault(law, np.zeros(len(law.rows)))
@@ -155,7 +160,9 @@ class Mix:
             ) * share(self.shares, masses)[view.hidden]
 
     def far_shares(self, confidence: float) -> Iterator[tuple[float, Array]]:
-        """For each weakly known share, the ends of the set that a test cannot reject (Fieller, 1954), and its error."""
+        """For each weakly known share, the ends of the set that a test cannot reject (Fieller, 1954),
+        and its error.
+        """
         errors, z = np.sqrt(self.variances(self.shares)), quantiles.normal((1 + confidence) / 2)
         covariance = self.solver @ (self.solver / np.maximum(self.scale, 1e-300) ** 2).T
         weak = np.flatnonzero(errors > WEAK * np.minimum(self.shares, 1 - self.shares))

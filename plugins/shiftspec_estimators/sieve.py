@@ -1,4 +1,8 @@
-"""Unmixing where the hidden variable or the strata are real: a smooth tilt that matches the signal's moments."""
+"""Unmixing where the hidden variable or the strata are real: a smooth tilt that matches the signal's
+moments.
+"""
+
+import itertools
 
 import numpy as np
 
@@ -31,7 +35,7 @@ def _spline(values: Array, knots: Array) -> Array:
         np.where(
             values < high, np.maximum(values - low, 0) ** 2 / 2, (high - low) * (values - (low + high) / 2)
         )
-        for low, high in zip(knots, knots[1:], strict=False)
+        for low, high in itertools.pairwise(knots)
     ]
     return np.column_stack([values, *ramps])
 

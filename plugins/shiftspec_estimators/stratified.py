@@ -53,7 +53,8 @@ def by_cells(upstream: Law, donor: Sample, step: Take, plan: Plan) -> Law:
     unmatched = np.abs(demand[masses == 0])
     if unmatched.sum() > 0.1:
         raise Uncovered(
-            f"{unmatched.sum():.0%} of the target has values of {show_all(step.factor.given)} that {donor.name} lacks"
+            f"{unmatched.sum():.0%} of the target has values of {show_all(step.factor.given)} that "
+            f"{donor.name} lacks"
         )
 
     def pullback(gradient: np.ndarray, influence: Influence) -> None:

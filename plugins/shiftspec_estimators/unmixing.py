@@ -84,7 +84,7 @@ def _cells(
         return _one_hot(channel.rows, seen.rows, equation.signal)
     mine, theirs = _chances(channel, seen, equation, step, hidden, seed)
     prior = channel.rows.weight @ mine
-    return tuple(np.eye(len(prior))[share(chances, prior).argmax(axis=1)] for chances in (mine, theirs))  # type: ignore[return-value]
+    return tuple(np.eye(len(prior))[share(chances, prior).argmax(axis=1)] for chances in (mine, theirs))
 
 
 def _posteriors(
@@ -128,7 +128,7 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
     if not all(expr.type.finite for expr in (*step.hidden, *step.strata)):
         return by_sieve(*laws[0], step, plan, seed)
     channel, seen = laws[0]
-    values, hidden = merged(channel.rows, step.hidden)
+    values, _hidden = merged(channel.rows, step.hidden)
     if len(step.hidden) == 1 and not step.strata and len(values) < len(step.hidden[0].type.levels):
         absent = [
             label
@@ -136,7 +136,7 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
             if code not in values[step.hidden[0]]
         ]
         raise Uncovered(f"no row of the channel's sample has {show_all(step.hidden)} = {absent[0]}")
-    strata, asked = merged(seen.rows, step.strata)
+    strata, _asked = merged(seen.rows, step.strata)
     views: list[list[View]] = [[] for _ in range(len(strata))]
     for equation, (lent, shown) in zip(step.equations, laws, strict=True):
         own = _places(lent.rows, values, step.hidden)
@@ -158,7 +158,8 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
     solved = [stratum for stratum, found in enumerate(views) if found and found[0].channel is channel]
     if (lacking := 1 - demand[solved].sum()) > 1e-9 and (not step.strata or not solved or lacking > 0.1):
         raise Uncovered(
-            f"in some values of {show_all(step.strata)}, the channel's sample lacks a value of {show_all(step.hidden)}"
+            f"in some values of {show_all(step.strata)}, "
+            f"the channel's sample lacks a value of {show_all(step.hidden)}"
         )
     mixes = []
     for stratum in solved:
@@ -226,13 +227,16 @@ def _assembled(
     ]
     signals = show_all(expr for equation in step.equations for expr in equation.signal)
     notes = [
-        f"The equations are nearly singular: {signals} barely tells the values of {show_all(step.hidden)} apart in samples of this size, so the interval is wide."
+        f"The equations are nearly singular: {signals} barely tells the values of {show_all(step.hidden)} "
+        "apart in samples of this size, so the interval is wide."
     ] * any(error > 0.12 for error, _, _ in far)
     notes += [
-        f"{lacking:.1%} of the target is in strata where the source happens to lack a class; the interval allows for it."
+        f"{lacking:.1%} of the target is in strata where the source happens to lack a class; "
+        "the interval allows for it."
     ] * (lacking > 1e-9)
     notes += [
-        f"The equations call for a negative share of some value of {show_all(step.hidden)}, so the estimate is at the edge of what is possible."
+        f"The equations call for a negative share of some value of {show_all(step.hidden)}, "
+        "so the estimate is at the edge of what is possible."
     ] * any(mix.unconstrained.min() < -0.05 for mix in mixes)
     evidence = tuple(
         Evidence(e.sample, ratio) if e.sample.rows is channel.rows else e for e in channel.evidence

@@ -33,7 +33,8 @@ class ImportanceWeighting:
         ratio = np.minimum(ratio, self.clip)
         weight = donor.weight * ratio / donor.weight.sum()
         notes = [
-            f"Weights were clipped at {self.clip:g} in {int(donor.count[clipped].sum()):,} rows. That biases the estimate, and the interval does not allow for it."
+            f"Weights were clipped at {self.clip:g} in {int(donor.count[clipped].sum()):,} rows. "
+            "That biases the estimate, and the interval does not allow for it."
         ] * bool(clipped.any())
 
         def pullback(gradient: Array, influence: Influence) -> None:

@@ -147,7 +147,7 @@ class Draft:
         ):
             return (
                 ("it names groups of rows, so it is the `cluster`", True)
-                if 1 < repeats and 5 <= distinct < 5000
+                if repeats > 1 and 5 <= distinct < 5000
                 else ("it is an identifier", False)
             )
         if kind == "date":
@@ -178,27 +178,34 @@ class Draft:
         listed = f"{{{', '.join(map(level, labels))}}}"
         if len(labels) != 2:
             return listed
-        likely = sorted(labels[::-1], key=lambda label: not POSITIVE.match(label))
-        return f"{listed} positive {level(self.ask('Which level is the positive one, that the model scores?', likely))}"
+        likely = sorted(labels, key=lambda label: bool(POSITIVE.match(label)))[::-1]
+        return (
+            f"{listed} positive "
+            f"{level(self.ask('Which level is the positive one, that the model scores?', likely))}"
+        )
 
 
 def _assumptions(outcome: str, model: str, covariates: bool) -> Iterator[str]:
     yield from comment(
-        "As it stands, nothing links the two tables, so claims about an unlabelled target are `impossible`. That is where "
-        "everyone starts. Remove the `#` from the one line below that you could defend, or label some target rows."
+        "As it stands, nothing links the two tables, so claims about an unlabelled target are "
+        "`impossible`. That is where everyone starts. Remove the `#` from the one line below that you "
+        "could defend, or label some target rows."
     )
     options = [
         (
             f"same_risk: invariant P({outcome} | covariates, {model})",
-            "Believable when these covariates hold all that differs between the groups and bears on the outcome; not when referral, treatment or the definition of the outcome differs.",
+            "Believable when these covariates hold all that differs between the groups and bears on the "
+            "outcome; not when referral, treatment or the definition of the outcome differs.",
         ),
         (
             f"same_calibration: invariant P({outcome} | {model})",
-            "Believable when the model's output already sums up each case's risk; not when the outcome's rate has changed for reasons that the model cannot see.",
+            "Believable when the model's output already sums up each case's risk; "
+            "not when the outcome's rate has changed for reasons that the model cannot see.",
         ),
         (
             f"same_look: invariant P({model} | {outcome})",
-            "Believable when the outcome causes what the model reads, and only its rate has changed; not when severity, equipment or the mix of people differs.",
+            "Believable when the outcome causes what the model reads, and only its rate has changed; "
+            "not when severity, equipment or the mix of people differs.",
         ),
     ]
     for line, sentence in options[not covariates :]:
@@ -235,7 +242,7 @@ def draft(source: Columns, target: Columns, paths: Sequence[str], ask: Ask) -> s
         "",
         f"{declared}  # the outcome",
     ]
-    covariates, clusters, notes = [], [], []
+    covariates, clusters, notes = list[str](), list[str](), list[str]()
     for other in (other for other in {**source, **target} if other not in used):
         if objection := made.objection(other):
             notes += comment(f"Left out: {made.both(other)[0].header}, because {objection[0]}.")

@@ -1,4 +1,7 @@
-"""The language server. A keystroke gets a parse; verdicts, which can take a search, wait for a save or a hover."""
+"""The language server.
+
+A keystroke gets a parse; verdicts, which can take a search, wait for a save or a hover.
+"""
 
 import re
 from collections.abc import Iterator

@@ -2,24 +2,14 @@
 
 import gc
 import os
-import sys
-from collections.abc import Callable, Sequence
-from functools import partial
-from pathlib import Path
 
 import click
 
-from shiftspec import pipeline
 from shiftspec.cli.answering import check, export, graph, run
 from shiftspec.cli.editing import fmt, init, lsp
-from shiftspec.cli.terminal import Progress, highlighted
-from shiftspec.findings import Findings
-from shiftspec.language.diagnostics import SpecError
-from shiftspec.language.resolve import load
-from shiftspec.language.spec import Spec
-from shiftspec.report import Report
+from shiftspec.cli.terminal import highlighted
 from shiftspec.report.records import VERSION
-from shiftspec.report.text import paragraph, text_of
+from shiftspec.report.text import paragraph
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})

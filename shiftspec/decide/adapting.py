@@ -183,7 +183,8 @@ def adapted(study: Study, names: tuple[str, ...]) -> Adapted:
     }
     judged = " on half of the rows, and is judged on the other half" if held_out else ""
     notes = [
-        f"`{name}` {'was' if name in fitted else 'will be'} adapted{judged}. Target information used for that: {kind}."
+        f"`{name}` {'was' if name in fitted else 'will be'} adapted{judged}. "
+        f"Target information used for that: {kind}."
         for name, kind in kinds.items()
     ]
     return Adapted(

@@ -77,7 +77,7 @@ def _rehearsals(study: Study) -> list[tuple[str, Study, Study]]:
                 (evolve(source, name=target.name, role="target"), ()),
             )
         ]
-        found.append((label, *studies))
+        found.append((label, studies[0], studies[1]))
     return found
 
 

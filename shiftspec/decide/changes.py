@@ -1,4 +1,7 @@
-"""What changed between the source and a target: in the variables, and in performance. No verdict depends on it."""
+"""What changed between the source and a target: in the variables, and in performance.
+
+No verdict depends on it.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -60,7 +63,7 @@ def _effect(variable: Expr, source: Sample, target: Sample) -> tuple[float, floa
             where=spread > 0,
         )
         values = [column[:, np.abs(shifts).argmax()] for column in values]
-    levels, codes = np.unique(np.concatenate(values), return_inverse=True)
+    _levels, codes = np.unique(np.concatenate(values), return_inverse=True)
     excess = np.bincount(codes, np.concatenate([-weights[0], weights[1]]))
     if variable.type.finite:
         return float(np.abs(excess).max()), None
@@ -179,8 +182,8 @@ def _difference(quantity: Expr, later: Law, earlier: Law, confidence: float) -> 
 def change_in(study: Study, question: Question) -> Change | None:
     """From the source's figure to the target's in three steps (Cai, Namkoong and Yadlowsky, 2023).
 
-    First the target's mix of covariates with the source's outcomes; then the target's own outcomes, where the source
-    has rows to compare with; then the rest of the target.
+    First the target's mix of covariates with the source's outcomes; then the target's own outcomes, where the
+    source has rows to compare with; then the rest of the target.
     """
     quantity, setting = question.subject, study.setting
     if (

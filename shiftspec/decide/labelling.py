@@ -35,7 +35,9 @@ def _fewest(enough: Callable[[int], bool], most: int) -> int | None:
 
 
 def _planning_point(study: Study, question: Question, found: Estimate | None) -> Point | None:
-    """The claim under our best guess at the target: the covered part, with no slack; failing that, the source."""
+    """The claim under our best guess at the target: the covered part, with no slack; failing that, the
+    source.
+    """
     if (
         found
         and all(fit.covered for fit in found.distinct_fits)
@@ -67,7 +69,9 @@ def _planning_point(study: Study, question: Question, found: Estimate | None) ->
 
 
 def labels_needed(study: Study, question: Question, answer: Answer) -> LabelAdvice | None:
-    """Planned as if the true value were the present best guess, so that four attempts in five would decide."""
+    """Planned as if the true value were the present best guess, so that four attempts in five would
+    decide.
+    """
     requirement, found = question.requirement, study.answerer.estimates.get(question, (None, None))[1]
     with suppress(Undefined, KeyError):
         point = _planning_point(study, question, found)

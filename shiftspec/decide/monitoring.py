@@ -1,8 +1,9 @@
 """A confidence sequence on a loss, and an alarm that may be looked at as often as one likes.
 
-For losses in [0, 1] whose means average m, exp(b * total) / (1 - m + m e^b)^rows is a supermartingale for every
-bet b, and so is any mixture of them. By Ville's inequality it ever passes 1 / risk with probability at most `risk`
-(Howard, Ramdas, McAuliffe and Sekhon, 2021). The alarm also mixes over starting periods, to notice a late change.
+For losses in [0, 1] whose means average m, exp(b * total) / (1 - m + m e^b)^rows is a supermartingale for
+every bet b, and so is any mixture of them. By Ville's inequality it ever passes 1 / risk with probability at
+most `risk` (Howard, Ramdas, McAuliffe and Sekhon, 2021). The alarm also mixes over starting periods, to
+notice a late change.
 """
 
 import math
@@ -42,7 +43,10 @@ def lower_limits(total: Array, rows: Array, risk: float) -> Array:
 
 
 def first_alarm(total: Array, rows: Array, starts: Array, most: float, risk: float) -> int | None:
-    """The first look at which running totals show that the mean loss has been above `most`. Both begin with 0."""
+    """The first look at which running totals show that the mean loss has been above `most`.
+
+    Both begin with 0.
+    """
     wealth = np.full(len(total), -np.inf)
     for rank, start in enumerate(starts[:MOST_STARTS].tolist(), 1):
         since = log_wealth(total[start:] - total[start], rows[start:] - rows[start], most)

@@ -1,4 +1,6 @@
-"""What must be learnt from the rows before any claim can be read: unfamiliarity, and online models' outputs."""
+"""What must be learnt from the rows before any claim can be read: unfamiliarity, and online models'
+outputs.
+"""
 
 from collections.abc import Mapping
 
@@ -47,7 +49,8 @@ def prepared(data: Data) -> Data:
                 if np.isnan(order := sample.rows[adaptation.order]).any():
                     raise fault(
                         "bad-value",
-                        f"`{model.name}` learns in order of `{adaptation.order.name}`, which is blank in some rows of {seen.name}",
+                        f"`{model.name}` learns in order of `{adaptation.order.name}`, "
+                        f"which is blank in some rows of {seen.name}",
                         model.output.span,
                     )
                 output = online(spec.models[adaptation.base or ""], order, sample)

@@ -135,7 +135,7 @@ def _histograms(study: Study, model: Model, fit: Fit | None) -> Iterator[Histogr
             pooled = np.concatenate([column[:: max(1, len(column) // 20_000)] for column in columns])
             if np.isnan(pooled).all():
                 continue
-            edges = np.linspace(*np.nanquantile(pooled, [0.002, 0.998]), 21)
+            edges = np.linspace(np.nanquantile(pooled, 0.002), np.nanquantile(pooled, 0.998), 21)
             columns = [
                 np.where(np.isnan(column), -1, np.searchsorted(edges[1:-1], column, side="right"))
                 for column in columns

@@ -38,7 +38,9 @@ def margin(requirement: Requirement, ends: Ends) -> float:
 def loosenings(
     setting: Setting, assumption: Assumption
 ) -> Iterator[tuple[str, Kind, float, Callable[[Slack], Setting]]]:
-    """Each way to give an assumption slack: its name, the kind, the slack that it has, and the setting under more."""
+    """Each way to give an assumption slack: its name, the kind, the slack that it has, and the setting
+    under more.
+    """
 
     def replaced(*others: Assumption) -> Setting:
         return evolve(
@@ -164,6 +166,7 @@ def with_tipping_points(study: Study, question: Question, answer: Answer) -> Ans
             points += [point] if point else []
             lacking += [] if point else [f"`{way[0]}`"]
     notes = [
-        f"No tipping point could be worked out for {', '.join(lacking)}: this plan gives no bounds under slack there."
+        f"No tipping point could be worked out for {', '.join(lacking)}: "
+        "this plan gives no bounds under slack there."
     ] * bool(lacking)
     return evolve(answer, tipping_points=tuple(points), notes=(*answer.notes, *notes))

@@ -65,7 +65,10 @@ def _distance(old: Array, new: Array, weight: Array, kind: Kind) -> float:
 
 
 def _omissions(study: Study, factor: Factor, kind: Kind) -> Iterator[Yardstick]:
-    """Had a covariate gone unrecorded, its shift would have passed for a change in the factor. By how much?"""
+    """Had a covariate gone unrecorded, its shift would have passed for a change in the factor.
+
+    By how much?
+    """
     source, target = (
         showing(study, "source", factor.variables, factor.given),
         showing(study, "target", factor.given),

@@ -54,7 +54,10 @@ def _width(found: Estimate) -> float:
 
 
 class Answerer:
-    """For one target. `whole` judges the spec as written; `judge` uses only samples with rows, and no rejected assumption."""
+    """For one target.
+
+    `whole` judges the spec as written; `judge` uses only samples with rows, and no rejected assumption.
+    """
 
     def __init__(self, whole: Judge, executor: Executor, checked: Checked) -> None:
         self.whole, self.executor, self.checked = whole, executor, checked
@@ -82,7 +85,7 @@ class Answerer:
             return blank(question, refuted)
         using = question.claim.using
         try:
-            choice = using and self.executor.registry.named(using)
+            choice = self.executor.registry.named(using) if using else None
             if isinstance(question.subject, Factor):
                 from shiftspec.estimate.carrying import factor_answer
 
@@ -203,9 +206,12 @@ class Answerer:
             *planner.routes(quantity),
             *(route for route in planner.routes(quantity, loose=True) if route.weaknesses),
         ]
-        if self.judge is not self.whole and not any(not route.weaknesses for route in routes):
-            if lacking := self.needs_what_is_gone(question, quantity, bool(routes)):
-                return lacking
+        if (
+            self.judge is not self.whole
+            and not any(not route.weaknesses for route in routes)
+            and (lacking := self.needs_what_is_gone(question, quantity, bool(routes)))
+        ):
+            return lacking
         found: list[tuple[Route, Estimate]] = []
         obstacle: Exception | None = None
         for route in [
@@ -288,7 +294,9 @@ class Answerer:
         return None
 
     def best_of(self, question: Question, found: Sequence[tuple[Route, Estimate]]) -> Answer:
-        """The first route that gives one value, or else the narrowest; but no assumption is better, if it says as much."""
+        """The first route that gives one value, or else the narrowest; but no assumption is better, if
+        it says as much.
+        """
         route, best = min(
             found, key=lambda pair: 0 if pair[1].is_point else 1 + _width(pair[1]) + len(pair[0].uses) / 1e6
         )
@@ -302,7 +310,10 @@ class Answerer:
                 and any(a.limit(0, SURE) > b.limit(1, SURE) for a, b in ((best, rival), (rival, best)))
             ):
                 uses = tuple(dict.fromkeys([*route.uses, *other.uses]))
-                clash = f"the data rejects {listing(f'`{a.name}`' for a in uses)}: two routes give answers that cannot both be right"
+                clash = (
+                    f"the data rejects {listing(f'`{a.name}`' for a in uses)}: "
+                    "two routes give answers that cannot both be right"
+                )
                 return self.judge.blank_answer(question, Refuted(clash, tuple(a.span for a in uses), uses))
         self.estimates[question] = route, best
         why = reasoning(route, self.judge.setting)

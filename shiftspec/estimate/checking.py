@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from shiftspec.estimate.hull import Hull
 from shiftspec.findings import AssumptionStatus, Refuted
 from shiftspec.identify.implications import Implication, implications, status_before_testing
 from shiftspec.identify.planner import Planner
-from shiftspec.identify.slackening import kinds_for, least, with_slack
+from shiftspec.identify.slackening import Kind, kinds_for, least, with_slack
 from shiftspec.language.diagnostics import Span, listing
 from shiftspec.language.expr import base_variables
 from shiftspec.language.printing import show, show_all
@@ -85,7 +86,8 @@ def _of_implication(executor: Executor, implication: Implication) -> Iterator[Ch
         ]
         yield made(
             Contrast(samples[0], samples[1], factor, implication.hints, singly, unknown).rejects,
-            f"the law of {show_all(factor.of)}{given} differs between {samples[0].name} and {samples[1].name}",
+            f"the law of {show_all(factor.of)}{given} differs between {samples[0].name} and "
+            f"{samples[1].name}",
             if_random=Contrast(recorded[0], recorded[1], factor, implication.hints, singly).rejects
             if recorded and all(map(len, recorded))
             else None,
@@ -95,7 +97,8 @@ def _of_implication(executor: Executor, implication: Implication) -> Iterator[Ch
         if (hull := Hull(samples[0], samples[1], factor, implication.other, decisions)).tables:
             yield made(
                 hull.rejects,
-                f"no mix of {show_all(implication.other)} turns {samples[0].name}'s law of {show_all(factor.of)}{given} into {samples[1].name}'s",
+                f"no mix of {show_all(implication.other)} turns {samples[0].name}'s law of "
+                f"{show_all(factor.of)}{given} into {samples[1].name}'s",
             )
     elif samples and not samples[0].exact:
         splits = [
@@ -107,7 +110,8 @@ def _of_implication(executor: Executor, implication: Implication) -> Iterator[Ch
         if contrasts:
             yield made(
                 lambda risk, _: any(contrast.rejects(risk / len(contrasts), None) for contrast in contrasts),
-                f"in {samples[0].name}, {show_all(factor.of)} depends on {show_all(implication.other)}{given}",
+                f"in {samples[0].name}, "
+                f"{show_all(factor.of)} depends on {show_all(implication.other)}{given}",
             )
 
 
@@ -194,16 +198,14 @@ def _of_domains(executor: Executor) -> Iterator[Check]:
 def _refusal(failed: Sequence[Check], every: Sequence[Check], risk: float) -> Refuted:
     uses = failed[0].uses
     lines = []
+
+    def fits(kind: Kind, size: Fraction) -> bool:
+        return not any(check.rejects(risk, Slack(kind, size)) for check in every if check.uses == uses)
+
     for assumption in uses:
-        mine = [check for check in every if check.uses == uses]
         if isinstance(assumption.body, Invariance) and sum(isinstance(a.body, Invariance) for a in uses) == 1:
             for kind in kinds_for(assumption.body):
-                size = least(
-                    lambda size, kind=kind: not any(check.rejects(risk, Slack(kind, size)) for check in mine),
-                    kind,
-                    digits=2,
-                )  # type: ignore[misc]
-                if size is not None:
+                if (size := least(partial(fits, kind), kind, digits=2)) is not None:
                     lines.append(with_slack(assumption, Slack(kind, size)))
                     break
     why = f"the data rejects {listing(f'`{a.name}`' for a in uses)}: {failed[0].failure}"
@@ -226,7 +228,10 @@ def check_against_rows(executor: Executor, planner: Planner, part_of_risk: float
     rejected = [
         _refusal(found, [check for check in checks if not check.span], risk) for found in failed.values()
     ]
-    doubt = "Where it is recorded, {}. That refutes {} if the blanks are at random; say so with `missing ... at random`."
+    doubt = (
+        "Where it is recorded, {}. That refutes {} if the blanks are at random; say so with `missing ... "
+        "at random`."
+    )
     doubts = [
         (check.uses, doubt.format(check.failure, listing(f"`{a.name}`" for a in check.uses)))
         for check in checks

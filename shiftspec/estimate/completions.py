@@ -41,7 +41,8 @@ class Completions:
 
     def expand(self, rows: Rows, expr: Expr, tests: Sequence[Expr]) -> Rows:
         lacking, fixed = is_unknown(expr, rows[expr]), candidate_values(expr, tests)
-        # A loss is least where the outcome meets the prediction, so each row's own numbers are candidates too.
+        # A loss is least where the outcome meets the prediction, so each row's own numbers are candidates
+        # too.
         own = (
             []
             if expr.type.finite or expr.type.vector
@@ -60,7 +61,7 @@ class Completions:
         values[filled] = fixed[np.maximum(choice[filled] - len(own), 0)]
         for place, column in enumerate(own):
             here = filled & (choice == place)
-            values[here] = np.clip(column[index[here]], *map(float, expr.type.limits))
+            values[here] = column[index[here]].clip(float(expr.type.limits[0]), float(expr.type.limits[1]))
         self.parent = self.parent[index]
         self.far = self.far[index] | (filled & (np.abs(values.reshape(len(index), -1)) >= FAR).any(axis=1))
         return Rows({**rows.take(index).columns, expr: values}, rows.weight[index])

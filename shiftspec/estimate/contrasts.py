@@ -1,8 +1,9 @@
 """Does a factor differ between two samples, by more than a slack?
 
-For an event and a region of what is given, the statistic is the second sample's excess over the first's fitted
-chance, less the first's own residuals, each weighted by the chance of being in the other sample. With finite
-conditions and no slack it is Mantel and Haenszel's; otherwise it is a generalised covariance (Shah and Peters, 2020).
+For an event and a region of what is given, the statistic is the second sample's excess over the first's
+fitted chance, less the first's own residuals, each weighted by the chance of being in the other sample. With
+finite conditions and no slack it is Mantel and Haenszel's; otherwise it is a generalised covariance (Shah and
+Peters, 2020).
 """
 
 import math
@@ -16,6 +17,7 @@ from attrs import frozen
 from shiftspec.language.expr import Expr
 from shiftspec.language.spec import Factor, Slack
 from shiftspec.law import quantiles
+from shiftspec.law.cells import comparable
 from shiftspec.law.rows import Array, expit, is_blank, share, shared_groups, weighted_quantiles
 from shiftspec.law.sample import Influence, Sample
 from shiftspec.law.slack import band
@@ -47,7 +49,7 @@ def splits(expr: Expr, samples: Sequence[Sample], levels: Sequence[float]) -> It
         ]
         yield from (tuple(column == code for column in columns) for code in common[len(common) == 2 :])
     else:
-        step = max(1, len(columns[0]) // 20_000)
+        columns, step = comparable(expr, samples), max(1, len(columns[0]) // 20_000)
         for cut in weighted_quantiles(columns[0][::step], samples[0].weight[::step], levels):
             yield tuple(column > cut for column in columns)
 
@@ -108,7 +110,7 @@ class Contrast:
         if self.is_finite:
             masses = [
                 np.bincount(codes, s.weight, self.cells[2])
-                for codes, s in zip(self.cells, self.samples, strict=False)
+                for codes, s in zip(self.cells[:2], self.samples, strict=True)
             ]
             chance = share(masses[1], masses[0] + masses[1])
             return chance[self.cells[0]], 1 - chance[self.cells[1]]
@@ -141,7 +143,7 @@ class Contrast:
             np.logical_or.reduce([np.zeros(len(s), bool), *(is_blank(v, s.rows[v]) for v in self.unknown)])
             for s in self.samples
         ]
-        found = []
+        found: list[tuple[Sequence[Array], tuple[int, ...], Pair, Pair]] = []
         for event in events_of(
             self.factor.of, self.samples, MOST_EVENTS if self.is_finite else MOST_FITTED_EVENTS, self.singly
         ):
@@ -164,7 +166,9 @@ class Contrast:
         return found[: 2 * MOST_REGIONS]
 
     def evidence(self, slack: Slack | None, overall: bool = False) -> Iterator[float]:
-        """One standard score for each event, direction and region; or for `overall`, the bare excess in all rows."""
+        """One standard score for each event, direction and region; or for `overall`, the bare excess in
+        all rows.
+        """
         near, far = self.weights
         for event, signs, chances, pooled in self.fitted:
             for sign in signs:

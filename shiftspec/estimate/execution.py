@@ -87,13 +87,16 @@ class _Samples:
         ):
             raise fault(
                 "wrong-arguments",
-                f"`ratio = {column}` must name a variable that is at least 0 in every row of {self[step].name}",
+                f"`ratio = {column}` must name a variable that is at least 0 in every row of "
+                f"{self[step].name}",
             )
         return rows.numbers(spec.variables[column])
 
 
 def _borrowing_sites(plan: Plan) -> tuple[Take, list[tuple[Take, tuple[Expr, ...]]]] | None:
-    """The step whose rows the plan starts from, and each step that lends at their values of some variables."""
+    """The step whose rows the plan starts from, and each step that lends at their values of some
+    variables.
+    """
     first = plan.steps[0]
     sites: list[tuple[Step, tuple[Expr, ...]]] = [(step, step.factor.given) for step in plan.steps[1:]]
     if isinstance(first, Unmix):
@@ -245,7 +248,9 @@ class Executor:
         return evolve(sample, rows=Rows(columns, sample.weight), whole=sample.whole or sample)
 
     def widened(self, plan: Plan) -> Plan:
-        """Keep a score itself, not only its threshold, wherever that is as valid: then claims share one fit."""
+        """Keep a score itself, not only its threshold, wherever that is as valid: then claims share one
+        fit.
+        """
         only, sites = plan.steps[0], _borrowing_sites(plan)
         holder = only.equations[0].channel.steps[-1] if isinstance(only, Unmix) else only
         if sites is None or not isinstance(holder, Take) or len(plan.steps) > 2 or holder.slack:
@@ -348,7 +353,7 @@ class Executor:
             )
             return Gap(whole.mask[kept], whole.strays[kept], whole.fringe[kept], whole.regions)
         if key not in self.gaps:
-            gap = Gap(*(np.zeros(len(rows), bool) for _ in range(3)), ())
+            gap = Gap(np.zeros(len(rows), bool), np.zeros(len(rows), bool), np.zeros(len(rows), bool), ())
             for step, given in sites:
                 if step.where is not None:
                     if not rows.rows.has(step.where):
@@ -444,7 +449,7 @@ class Executor:
         inner = law and (law if has_gradient else evolve(law, pullback=lambda gradient, influence: None))
 
         def worlds(slack: Slack | None) -> Worlds:
-            main = inner and (inner.vary(slack) if slack and inner.vary else Only(inner))
+            main = None if inner is None else inner.vary(slack) if slack and inner.vary else Only(inner)
             if others:
                 main = Only(normalised(inner)) if inner and isinstance(main, Only) else main
                 parts = [*([(covered, main)] if covered is not None and main else []), *others]

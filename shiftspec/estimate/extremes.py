@@ -53,7 +53,9 @@ def is_kinked(quantity: Expr) -> bool:
 
 
 def is_a_ratio(quantity: Expr) -> bool:
-    """Whether it rises with one linear function of the weights over another, so that its extremes are at corners."""
+    """Whether it rises with one linear function of the weights over another, so that its extremes are
+    at corners.
+    """
     if isinstance(quantity, Op) and quantity.name == "sqrt":
         return is_a_ratio(quantity.args[0])
     parts = arithmetic_parts(quantity)
@@ -179,7 +181,8 @@ def extreme(quantity: Expr, worlds: Mapping[Term, Worlds], sign: int) -> Point:
     for arg in filter(terms, quantity.args):
         if not laws.keys().isdisjoint(terms(arg)):
             raise Undefined(
-                "its bounds cannot be worked out, because one term stands on both sides of `abs`, `min` or `max`"
+                "its bounds cannot be worked out, because one term stands on both sides of `abs`, "
+                "`min` or `max`"
             )
         laws |= extreme(arg, worlds, -sign if slopes[arg] < 0 else sign).laws
     return Point(quantity, laws)

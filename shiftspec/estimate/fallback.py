@@ -34,7 +34,10 @@ MOST_CELLS = 400
 
 
 def _finite_part(planner: Planner, assumption: Assumption, wanted: Sequence[Expr]) -> Assumption | None:
-    """What an assumption implies about the claim's variables and finite ones. Dropping the rest only widens bounds."""
+    """What an assumption implies about the claim's variables and finite ones.
+
+    Dropping the rest only widens bounds.
+    """
     body, nodes = assumption.body, planner.nodes
     if all(v.type.finite for v in roots(variables_of(assumption))):
         return assumption
@@ -92,7 +95,9 @@ def _as_facts(tallies: Sequence[Tally], domain: Domain) -> Domain:
 def judge_on_counts(
     executor: Executor, planner: Planner, quantity: Expr, choice: Choice | None
 ) -> tuple[Judge, Choice, bool]:
-    """Also whether the counts lose nothing: no variable was binned, and no assumption or blank row set aside."""
+    """Also whether the counts lose nothing: no variable was binned, and no assumption or blank row set
+    aside.
+    """
     setting = planner.setting
     statements = bearing_on([quantity], statements_of(setting))
     bearing = [

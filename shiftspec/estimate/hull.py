@@ -1,5 +1,6 @@
 """Is the second sample's law of a signal a mixture of the first's, over some hidden values?"""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from attrs import frozen
 from shiftspec.language.expr import Expr, base_variables
 from shiftspec.language.spec import Factor, Slack
 from shiftspec.law import quantiles
+from shiftspec.law.cells import comparable
 from shiftspec.law.rows import Array, share, shared_groups, weighted_quantiles
 from shiftspec.law.sample import Sample
 from shiftspec.law.simplex import on_simplex
@@ -17,7 +19,8 @@ from shiftspec.law.slack import within_slack
 ROWS_PER_BIN = 12
 MOST_BINS = 12
 MOST_SIGNALS = 20
-# The test at a model's threshold can err only if the target is nearly all one class, so it is given most of the risk.
+# The test at a model's threshold can err only if the target is nearly all one class, so it is given most of
+# the risk.
 SHARP_PART = 0.7
 
 
@@ -90,7 +93,8 @@ class Hull:
         mine, theirs = self.first.rows[exprs[0]], self.second.rows[exprs[0]]
         if exprs[0].type.vector:
             sure = np.median(mine.max(axis=1))
-            return tuple(2 * v.argmax(axis=1) + (v.max(axis=1) > sure) for v in (mine, theirs))  # type: ignore[return-value]
+            return tuple(2 * v.argmax(axis=1) + (v.max(axis=1) > sure) for v in (mine, theirs))
+        mine, theirs = comparable(exprs[0], (self.first, self.second))
         steps = [max(1, len(values) // 20_000) for values in (mine, theirs)]
         weights = [
             s.weight[::k] / s.weight[::k].sum() for s, k in zip((self.first, self.second), steps, strict=True)
@@ -146,9 +150,7 @@ class Hull:
         signals = [[expr] for expr in self.factor.of if not expr.type.vector or expr.type.levels][
             :MOST_SIGNALS
         ]
-        signals += [finite] * (
-            len(finite) > 1 and np.prod([float(len(expr.type.levels)) for expr in finite]) <= 64
-        )
+        signals += [finite] * (len(finite) > 1 and math.prod(len(expr.type.levels) for expr in finite) <= 64)
         return [tables for exprs in signals if (tables := list(self.tables_for(exprs)))]
 
     @cached_property

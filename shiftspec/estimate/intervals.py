@@ -1,7 +1,8 @@
 """From each row's influence to an interval that stays inside the quantity's range.
 
-A limit is a quantile of a beta law on that range (a gamma law if it is open at one end), fitted to the estimate
-after adding one unfavourable row. For a plain proportion that is exactly Clopper and Pearson's interval.
+A limit is a quantile of a beta law on that range (a gamma law if it is open at one end), fitted to the
+estimate after adding one unfavourable row. For a plain proportion that is exactly Clopper and Pearson's
+interval.
 """
 
 import math
@@ -111,7 +112,9 @@ def _quantile(level: float, mean: float, variance: float, low: float, high: floa
 
 
 def _lifted(size: float, error: float, caution: float) -> float:
-    """How much noise adds to the absolute value of an estimate, if its true size is `caution` errors from the estimate."""
+    """How much noise adds to the absolute value of an estimate, if its true size is `caution` errors
+    from the estimate.
+    """
     ratio = max(size / error + caution, 0) if error else math.inf
     return (
         error * (math.sqrt(2 / math.pi) * math.exp(-(ratio**2) / 2) - ratio * math.erfc(ratio / math.sqrt(2)))
@@ -180,7 +183,9 @@ def spread_of(point: Point, unseen: float = 0.0) -> Spread:
 
 
 def level_for(confidence: float, width: float, error: float) -> float:
-    """The true value cannot be near both ends of wide bounds, so each end needs less room (Imbens and Manski, 2004)."""
+    """The true value cannot be near both ends of wide bounds, so each end needs less room (Imbens and
+    Manski, 2004).
+    """
     miss = 1 - confidence
     if not width > 0 or not error < math.inf:
         return 1 - miss / 2

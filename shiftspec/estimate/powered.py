@@ -1,7 +1,8 @@
-"""Labelled rows, helped by unlabelled ones (prediction-powered inference; Angelopoulos, Duchi and Zrnic, 2023).
+"""Labelled rows, helped by unlabelled ones (prediction-powered inference; Angelopoulos, Duchi and Zrnic,
+2023).
 
-A model of the outcome fills in the unlabelled rows, and the labelled rows correct it. That needs no invariance.
-The result is blended with the labels' own estimate in the proportion that has the least variance.
+A model of the outcome fills in the unlabelled rows, and the labelled rows correct it. That needs no
+invariance. The result is blended with the labels' own estimate in the proportion that has the least variance.
 """
 
 import numpy as np

@@ -77,7 +77,9 @@ def ratio_of_known_laws(setting: Setting, given: Sequence[Expr], rows: Rows) -> 
 
 
 class StatedRange:
-    """A law whose margin may be any that some stated ranges allow, with all else as it is given that margin."""
+    """A law whose margin may be any that some stated ranges allow, with all else as it is given that
+    margin.
+    """
 
     def __init__(self, law: Law, table: StatedFactor) -> None:
         self.centre, self.table = normalised(law), table

@@ -37,7 +37,8 @@ class Gap:
 
     mask: Array
     strays: Array
-    fringe: Array  # beyond the source in any one variable: too few to matter overall, but perhaps all of a subgroup
+    # Beyond the source in any one variable: too few to matter overall, but perhaps all of a subgroup.
+    fringe: Array
     regions: tuple[str, ...]
 
 
@@ -70,7 +71,9 @@ class _Search:
         )
 
     def too_many(self, regions: float, likelier: float = 1) -> float:
-        """Target rows that chance would not put in any of so many empty regions, even if each were `likelier` there."""
+        """Target rows that chance would not put in any of so many empty regions, even if each were
+        `likelier` there.
+        """
         lent, wanted = self.sizes
         return math.log(regions / RISK) / math.log1p(lent / (wanted * likelier))
 
@@ -191,7 +194,9 @@ class _Search:
                 yield from filter(None, [self.in_box(box, len(sides) ** len(box) / math.factorial(len(box)))])
 
     def off_trend(self, reals: Sequence[Expr]) -> Iterator[Finding]:
-        """Each variable's distance from its regression on the others: the way out of a band of correlated values."""
+        """Each variable's distance from its regression on the others: the way out of a band of
+        correlated values.
+        """
         few, some = (
             np.column_stack([s.rows[e][:: max(1, len(s) // SEARCHED_ROWS)] for e in reals])
             for s in (self.donor, self.target)
@@ -213,7 +218,10 @@ class _Search:
                 )
                 if found := self.beyond(lent, wanted, 2 * len(reals), chosen=True):
                     partner = reals[int(np.argsort(-np.abs(direction) * (np.arange(len(reals)) != place))[0])]
-                    words = f"{show(reals[place])} is {'higher' if sign > 0 else 'lower'} than the source ever has it for such values of {show(partner)}"
+                    words = (
+                        f"{show(reals[int(place)])} is {'higher' if sign > 0 else 'lower'} than the source "
+                        f"ever has it for such values of {show(partner)}"
+                    )
                     yield Finding(wanted > found[0], found[1], partial(str, words))
 
     def learnt(self, given: Sequence[Expr], seed: int) -> Finding | None:

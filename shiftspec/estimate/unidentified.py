@@ -35,7 +35,7 @@ from shiftspec.language.expr import Expr, Mean, Term, base_variables, causes, te
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Using
 from shiftspec.law.borrowing import Uncovered
-from shiftspec.law.rows import Rows, merged, share
+from shiftspec.law.rows import Array, Rows, merged, share
 from shiftspec.metrics.curves import Undefined
 from shiftspec.plan import variables_of
 
@@ -46,7 +46,10 @@ MOST_CELLS = 400
 
 
 def _worlds(answerer: "Answerer", found: Estimate) -> tuple[tuple[WorldTable, ...], tuple[str, ...]]:
-    """The two extreme laws, summed over all but the finite values that the claim reads. The source is as sampled."""
+    """The two extreme laws, summed over all but the finite values that the claim reads.
+
+    The source is as sampled.
+    """
     term = next(term for term, fit in found.fits.items() if fit is found.main)
     points = [within_sight(found.point(side)) for side in (0, 1)]
     laws = [point.laws[term].rows for point in points]
@@ -76,7 +79,7 @@ def _worlds(answerer: "Answerer", found: Estimate) -> tuple[tuple[WorldTable, ..
 
     def table(rows: Rows) -> tuple[Cell, ...]:
         cells, index = merged(rows, shown)
-        columns = {
+        columns: dict[Expr, Array] = {
             e: share(np.bincount(index, rows.weight * np.nan_to_num(rows[e])), cells.weight) for e in means
         }
         return cells_of(Rows({**cells.columns, **columns}, np.maximum(cells.weight, 0)), [*shown, *means])[
@@ -103,7 +106,8 @@ def as_bounds(
     if regions and not any("holds only where" in weakness for weakness in weaknesses):
         causes_.insert(
             0,
-            f"support gap: {found.gap:.1%} of {judge.stated.target.name} lies where there are no rows to borrow from",
+            "support gap: "
+            f"{found.gap:.1%} of {judge.stated.target.name} lies where there are no rows to borrow from",
         )
     covered = None
     with suppress(Undefined):
@@ -113,9 +117,8 @@ def as_bounds(
                 isinstance(w, Completions) and f.gap is None for f in found.distinct_fits for w in [f.worlds]
             )
             and (part := found.covered())
-        ):
-            if not weaknesses or regions and len(causes_) == 1:
-                covered = Figure(part.bounds[0], part.interval)
+        ) and (not weaknesses or (regions and len(causes_) == 1)):
+            covered = Figure(part.bounds[0], part.interval)
     worlds, shown = _worlds(answerer, found)
     repairs = list(
         repairs_for(
@@ -238,7 +241,10 @@ def without_a_route(
         hidden = listing(
             v.name for v in base_variables([quantity]) if any(is_open(v, fit) for fit in free.distinct_fits)
         )
-        cause = f"{setting.target.name} does not show {hidden}, and no assumption ties it to anything that is shown"
+        cause = (
+            f"{setting.target.name} does not show {hidden}, "
+            "and no assumption ties it to anything that is shown"
+        )
         answer = as_bounds(answerer, question, free, Reasoning(), [cause])
         assert isinstance(answer.finding, Bounded)
         return evolve(

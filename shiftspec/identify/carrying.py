@@ -26,7 +26,8 @@ def proof_of(planner: Planner, question: Question, factor: Factor) -> Identified
         Factor(graph.nodes.named(use.new), graph.nodes.named(use.given)).written() for use in proof.steps
     ]
     steps = [
-        f"{piece} carries over by {', '.join(f'`{a.name}`' for a in graph.assumptions(use.known.uses | use.by_independence))}."
+        f"{piece} carries over by "
+        f"{', '.join(f'`{a.name}`' for a in graph.assumptions(use.known.uses | use.by_independence))}."
         for piece, use in zip(pieces, proof.steps, strict=True)
     ]
     formula = (

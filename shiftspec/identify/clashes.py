@@ -56,9 +56,7 @@ def clash(setting: Setting, allowed: Callable[[Setting, Expr], Ends | None]) -> 
                 )
     with_laws = {law.variable for domain in setting.domains for law in domain.laws}
     too_many = len({fact.quantity for domain in setting.domains for fact in domain.facts}) > 2 * MOST_FACTS
-    for domain, fact in (
-        (domain, fact) for domain in setting.domains for fact in domain.facts if not too_many
-    ):
+    for domain, fact in ((d, f) for d in setting.domains for f in d.facts if not too_many):
         quantity = expanded(fact.quantity, setting.spec.models)
         unseen = any(isinstance(term, Curve) for term in terms(quantity)) or not with_laws.isdisjoint(
             base_variables([quantity])

@@ -124,7 +124,9 @@ def _by_numbers(judge: "Judge", question: Question, factor: Factor) -> Outcome:
 
 
 def _what_can_be_known(judge: "Judge", question: Question, factor: Factor) -> Verdict:
-    """Identified if both domains' factors are; otherwise two worlds that differ in how one probability changes."""
+    """Identified if both domains' factors are; otherwise two worlds that differ in how one probability
+    changes.
+    """
     planner = judge.planner
     ways = [
         planner.ways(role, *conditioned(planner, question, factor), question.conditions, False)
@@ -181,7 +183,8 @@ def factor_answer(judge: "Judge", question: Question, factor: Factor) -> Answer:
     answer = evolve(judge.blank_answer(question, finding), outcome=outcome)
     if found := stated_gap(judge.setting, factor.given, question.conditions):
         event, share = found
-        # Where the supports do not meet, there is nothing to disagree about; that is no evidence of invariance.
+        # Where the supports do not meet, there is nothing to disagree about; that is no evidence of
+        # invariance.
         empty = outcome == "holds" and (share.low > 1 - 1e-9 or not proof)
         answer = evolve(
             answer,

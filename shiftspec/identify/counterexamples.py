@@ -1,4 +1,6 @@
-"""Two worlds for a spec whose samples have no numbers yet: draw a world, then keep what it would show fixed."""
+"""Two worlds for a spec whose samples have no numbers yet: draw a world, then keep what it would show
+fixed.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -95,7 +97,7 @@ def _generic(setting: Setting, exprs: tuple[Expr, ...]) -> World | None:
 
 def generic_law(setting: Setting, exprs: Sequence[Expr], role: Role) -> Rows | None:
     world = _generic(setting, tuple(dict.fromkeys(exprs)))
-    return world and world[role]
+    return world[role] if world else None
 
 
 def _hold(program: Program, space: Space, cells: Array, seen: Observation, slack: Slack | None) -> None:
@@ -170,9 +172,8 @@ def _lookalikes(
         if (
             role in showing.get(program.links.get(product.share), ())
             and min(product.result, default=1) <= program.cells
-        ):
-            if at(product.factor, point) > 0:
-                pins[product.share] = (float(point[product.share]),) * 2
+        ) and at(product.factor, point) > 0:
+            pins[product.share] = (float(point[product.share]),) * 2
     problem.box = problem.box.narrowed(pins)
     return problem, Witness(point, point)
 
@@ -199,7 +200,9 @@ def _showing_roles(link: Link, views: Sequence[tuple[Observation, Slack | None]]
 def _shapes(
     planner: Planner, statements: Sequence[Statement], quantity: Expr, observed: Sequence[Expr]
 ) -> Iterator[tuple[Shape, int]]:
-    """First merge variables that play the same part; if the space is still large, also those that fare alike."""
+    """First merge variables that play the same part; if the space is still large, also those that fare
+    alike.
+    """
     everything = [quantity, *(e for s in statements for e in mentions(s))]
     variables, seen = relevant_variables(everything, observed)
     fixed = set(

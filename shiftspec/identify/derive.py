@@ -89,7 +89,7 @@ class Deriver:
             for bit in bits(known.whole & ~known.given):
                 supplies[bit].append(known)
         reachable = self.reachable(settled, knowns)
-        order, seen = count(), set()
+        order, seen = count(), set[tuple[int, int]]()
         queue: list[tuple[tuple[int, int, int, int], int, tuple[Use, ...], int]] = [
             ((0, 0, 0, 0), goal, (), 0)
         ]

@@ -58,7 +58,9 @@ def _law_from_tables(plan: Plan, tables: Mapping[str, Rows]) -> Rows | None:
 
 
 def along_route(route: Route, setting: Setting) -> Number | None:
-    """The exact value of a route through stated factors alone, one link at a time: no joint table is built."""
+    """The exact value of a route through stated factors alone, one link at a time: no joint table is
+    built.
+    """
     tables = {table.observation.name: table.rows for table in stated_factors(setting)}
     laws = {plan: law for plan in route.distinct_plans if (law := _law_from_tables(plan, tables)) is not None}
     if len(laws) < len(route.distinct_plans):

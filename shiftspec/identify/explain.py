@@ -16,7 +16,10 @@ def _names(exprs: Iterable[Expr]) -> str:
 
 
 def _factor(factor: Factor, role: Role, setting: Setting) -> str:
-    return f"P_{setting.name_of(role)}({setting.spec.short(factor.of)}{' | ' * bool(factor.given)}{setting.spec.short(factor.given)})"
+    return (
+        f"P_{setting.name_of(role)}({setting.spec.short(factor.of)}{' | ' * bool(factor.given)}"
+        f"{setting.spec.short(factor.given)})"
+    )
 
 
 def _unmixing(step: Unmix, role: Role, setting: Setting) -> Iterator[str]:
@@ -28,7 +31,10 @@ def _unmixing(step: Unmix, role: Role, setting: Setting) -> Iterator[str]:
             lenders[0] if len(lenders) == 1 else role,
             setting,
         )
-        yield f"{hidden} solves {_factor(Factor(equation.signal, step.strata), role, setting)} = sum over {_names(step.hidden)} of {channel} {hidden}"
+        yield (
+            f"{hidden} solves {_factor(Factor(equation.signal, step.strata), role, setting)} = sum over "
+            f"{_names(step.hidden)} of {channel} {hidden}"
+        )
 
 
 def formulas(plan: Plan, setting: Setting) -> Iterator[str]:
@@ -46,7 +52,10 @@ def formulas(plan: Plan, setting: Setting) -> Iterator[str]:
         left = _factor(
             Factor(tuple(e for e in joined if e not in plan.given), plan.given), plan.role, setting
         )
-        yield f"{left} = {f'sum over {_names(summed)} of ' if summed else ''}{' '.join(factors if len(factors) <= 8 else [*factors[:3], '...', *factors[-2:]])}"
+        yield (
+            f"{left} = {f'sum over {_names(summed)} of ' if summed else ''}"
+            f"{' '.join(factors if len(factors) <= 8 else [*factors[:3], '...', *factors[-2:]])}"
+        )
     elif isinstance(last, Take) and last.role != plan.role:
         yield f"{_factor(last.factor, plan.role, setting)} = {_factor(last.factor, last.role, setting)}"
     elif isinstance(last, Take):
@@ -55,7 +64,10 @@ def formulas(plan: Plan, setting: Setting) -> Iterator[str]:
         if isinstance(step, Unmix):
             yield from _unmixing(step, plan.role, setting)
         elif isinstance(step, Reweight):
-            yield f"{_factor(step.factor, plan.role, setting)} is the source's, tilted to the stated means of {_names(step.terms)}"
+            yield (
+                f"{_factor(step.factor, plan.role, setting)} is the source's, "
+                f"tilted to the stated means of {_names(step.terms)}"
+            )
 
 
 def _sentence(step: Step, role: Role, setting: Setting) -> str:
@@ -66,13 +78,19 @@ def _sentence(step: Step, role: Role, setting: Setting) -> str:
             f"Unmix {factor}: only one mix of {_names(step.hidden)} gives the law of {signals} that is seen."
         )
     if isinstance(step, Reweight):
-        return f"Tilt the rows of {step.sample} until they have the target's means of {_names(step.terms)}. That gives {factor}."
+        return (
+            f"Tilt the rows of {step.sample} until they have the target's means of {_names(step.terms)}. "
+            f"That gives {factor}."
+        )
     origin = step.origin if isinstance(step.origin, str) else "the steps above"
     origin = f"the rows of {origin} that record {_names(step.complete)}" if step.complete else origin
     why = f"`{step.assumption.name}`" if step.assumption else "the model being one fixed function"
     slack = f", {step.slack}" if step.slack else ""
     if step.role != role:
-        return f"Borrow {factor} from {origin}: it equals {_factor(step.factor, step.role, setting)} by {why}{slack}."
+        return (
+            f"Borrow {factor} from {origin}: "
+            f"it equals {_factor(step.factor, step.role, setting)} by {why}{slack}."
+        )
     return f"Take {factor} from {origin}{f', by {why}{slack}' if step.assumption else ''}."
 
 
@@ -138,12 +156,18 @@ def plain_meaning(assumption: Assumption, setting: Setting) -> str:
             alike = "about as" if body.slack else "just as"
             among = f"among cases with the same {setting.spec.short(factor.given)}, " if factor.given else ""
             where = "" if body.where is None else f", where {show(body.where)}"
-            return f"{among}each value of {setting.spec.short(factor.of)} is {alike} likely in {target} as in {source}{where}"
+            return (
+                f"{among}each value of {setting.spec.short(factor.of)} is {alike} likely in {target} as in "
+                f"{source}{where}"
+            )
         case Independence():
             known = f"once {_names(body.given)} is known, " if body.given else ""
             return f"{known}{_names(body.left)} says nothing about {_names(body.right)}"
         case MissingAtRandom():
-            return f"whether {body.variable.name} was recorded depends on {f'{_names(body.given)} alone' if body.given else 'nothing'}"
+            return (
+                f"whether {body.variable.name} was recorded depends on "
+                f"{f'{_names(body.given)} alone' if body.given else 'nothing'}"
+            )
         case Tilt():
             return f"{target} is {source} reweighted smoothly by {_names(body.terms)}"
     stable = f", and how {_names(body.stable)} arises is the same in both domains" if body.stable else ""

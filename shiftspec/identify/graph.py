@@ -109,7 +109,10 @@ class AssumptionGraph:
                 and free
                 and self.unrestricted(whole)
             ):
-                condition = f"connected support: both domains have every combination of {show_all(nodes.named(whole))}"
+                condition = (
+                    "connected support: "
+                    f"both domains have every combination of {show_all(nodes.named(whole))}"
+                )
                 yield Known(whole, shared, first.uses | second.uses, (condition,))
         for axiom in exact if any(i.stated or i.diagrams for i in self.independent.values()) else ():
             given, uses = axiom.given, axiom.uses

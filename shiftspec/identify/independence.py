@@ -75,7 +75,8 @@ class Independences:
         queue = list(reached)
         for known in queue:
             for near, far, statement in sides:
-                # Weak union admits a condition from either side, but not a function of both: that is a collider.
+                # Weak union admits a condition from either side, but not a function of both: that is a
+                # collider.
                 wider = fixed(far | known & near)
                 applies = (
                     within(statement.given, known)

@@ -164,7 +164,8 @@ class Judge:
         from shiftspec.worlds.laws import ratio_has_infinite_variance
 
         return [
-            f"The known density ratio of {show(e)} has infinite variance: weighted estimates converge slowly, and rest on a few rows."
+            f"The known density ratio of {show(e)} has infinite variance: "
+            "weighted estimates converge slowly, and rest on a few rows."
             for e in dict.fromkeys(given)
             if isinstance(e, Variable) and ratio_has_infinite_variance(laws[0][e], laws[1][e])
         ]
@@ -205,7 +206,10 @@ class Judge:
             )
             interval = interval and (min(interval[0], float(exact[0])), max(interval[1], float(exact[1])))
             if self.setting is not self.stated and isinstance(finding, Identified | Bounded):
-                note = "The counts disagree by chance, and were moved to nearby ones that agree under the assumptions."
+                note = (
+                    "The counts disagree by chance, "
+                    "and were moved to nearby ones that agree under the assumptions."
+                )
                 why = evolve(finding.reasoning, uses=self.stated.assumptions)
                 answer = evolve(answer, finding=evolve(finding, reasoning=why), notes=(*answer.notes, note))
         if self.setting.states_numbers and not isinstance(finding, Undecided):

@@ -21,7 +21,10 @@ MOST_UNMIXINGS = 250
 
 
 class Knowledge:
-    """For one role, in the `context` of a claim's conditions. `loose` admits factors that are only bounded."""
+    """For one role, in the `context` of a claim's conditions.
+
+    `loose` admits factors that are only bounded.
+    """
 
     def __init__(
         self,
@@ -78,7 +81,10 @@ class Knowledge:
         ]
         for assumption, body, bit in excuses:
             complete = nodes.computable(recorded | nodes.node(body.variable))
-            condition = f"overlap: {seen.name} records {body.variable.name} for some rows at every value of {show_all(body.given)}"
+            condition = (
+                f"overlap: {seen.name} records {body.variable.name} for some rows at every value of "
+                f"{show_all(body.given)}"
+            )
             yield Known(
                 complete,
                 given | (recorded if body.slack else nodes.of(body.given)),
@@ -144,16 +150,19 @@ class Knowledge:
         nodes, covered = self.nodes, self.nodes.fixed(axiom.whole)
         lent = 0
         for donor in self.lender.own:
-            if within(axiom.given, nodes.fixed(axiom.given & donor.whole)) and within(donor.given, covered):
-                if not axiom.slack or within(donor.given, nodes.fixed(axiom.given)):
-                    lent |= (
-                        covered & donor.whole
-                        if within(donor.given, nodes.fixed(axiom.given)) and not donor.weakness
-                        else 0
-                    )
-                    yield from self.borrow(
-                        axiom, donor, covered & donor.whole, axiom.given & donor.whole | donor.given
-                    )
+            if (
+                within(axiom.given, nodes.fixed(axiom.given & donor.whole))
+                and within(donor.given, covered)
+                and (not axiom.slack or within(donor.given, nodes.fixed(axiom.given)))
+            ):
+                lent |= (
+                    covered & donor.whole
+                    if within(donor.given, nodes.fixed(axiom.given)) and not donor.weakness
+                    else 0
+                )
+                yield from self.borrow(
+                    axiom, donor, covered & donor.whole, axiom.given & donor.whole | donor.given
+                )
         wanted = nodes.essential(covered & self.lender.reach) & ~axiom.given
         if not within(wanted, lent) and self.lender.can_combine:
             for of in dict.fromkeys([wanted, *(bits(wanted & ~lent) if self.graph.small else ())]):
@@ -287,7 +296,9 @@ class Knowledge:
         conditional: Sequence[Known],
         downstream: int,
     ) -> list[Known]:
-        """Solve P(signal | strata) = sum of P(signal | hidden, strata) P(hidden | strata), stacking all such equations."""
+        """Solve P(signal | strata) = sum of P(signal | hidden, strata) P(hidden | strata), stacking all
+        such equations.
+        """
         nodes, given = self.nodes, hidden | strata
         equations: list[tuple[int, Derivation, Known]] = []
         for margin in margins:
@@ -397,7 +408,7 @@ class Knowledge:
                 option | given & self.nodes.of(map(pinned_by, self.context)) for option in options
             )
         for stage in ("everything",) if self.graph.small else ("direct", "everything"):
-            knowns, found = [*getattr(self, stage), *extra], []
+            knowns, found = [*getattr(self, stage), *extra], list[Derivation]()
             for option in options:
                 proofs = self.derive(goal | given & ~option, option, knowns)
                 found += islice(proofs, 12 if self.graph.small else 1)
@@ -411,7 +422,8 @@ class Knowledge:
     def plan(self, proof: Derivation, goal: int) -> Plan:
         nodes, uses = self.nodes, list(proof.steps)
         if len(uses) == 2 and not (uses[0].by_independence or uses[1].by_independence or uses[0].known.slack):
-            # Condition on all that both samples show: it is as valid, more precise, and one fit serves every claim.
+            # Condition on all that both samples show: it is as valid, more precise, and one fit serves every
+            # claim.
             first, second = uses
             shared = first.known.whole & second.known.whole
             shared &= nodes.fixed(second.given) if second.known.slack else -1

@@ -97,7 +97,9 @@ def problem_for(
 
 
 def local_problem(setting: Setting, exprs: Sequence[Expr]) -> Problem:
-    """A relaxation: the lines of the domains that mention these variables, and assumptions if there is room."""
+    """A relaxation: the lines of the domains that mention these variables, and assumptions if there is
+    room.
+    """
     statements = bearing_on(exprs, statements_of(setting))
     if not any(isinstance(s, Stated) for s in statements) or not _is_small(setting, statements, exprs):
         variables = roots(exprs)
@@ -156,7 +158,7 @@ class Range:
 
     def value(self, quantity: Expr) -> Number:
         witness = next((end.witness for end in self.ends if end.witness), None)
-        exact = witness and self.problem.exact_value(quantity, witness)
+        exact = self.problem.exact_value(quantity, witness) if witness else None
         return (
             exact
             if exact is not None and abs(exact - self.low) < 1e-7 * max(1, abs(self.low))
@@ -166,7 +168,9 @@ class Range:
 
 @lru_cache(maxsize=64)
 def range_of(setting: Setting, quantity: Expr, regular: bool = False) -> Range:
-    """An end that moves when the stand-ins change is their doing, and gives way to the quantity's own limit."""
+    """An end that moves when the stand-ins change is their doing, and gives way to the quantity's own
+    limit.
+    """
     statements = statements_for(setting, [quantity])
     problem = problem_for(setting, statements, [quantity], regular=regular)
     try:

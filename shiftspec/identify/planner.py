@@ -153,7 +153,8 @@ class Planner:
     def routes(self, quantity: Expr, loose: bool = False, whole: bool = False) -> list[Route]:
         """Best first. Each later one rests on assumptions that no earlier one makes do with part of.
 
-        `loose` admits routes that only bound the quantity. `whole` asks for joint laws where conditional ones would do.
+        `loose` admits routes that only bound the quantity. `whole` asks for joint laws where conditional ones
+        would do.
         """
         found = list(self.candidates(quantity, loose, whole))
         if not found and (split := term_by_term(quantity)) != quantity:
@@ -173,8 +174,11 @@ class Planner:
         uses, conditions = 0, list[str]()
         for term in terms(quantity) if self.setting.spec.source else ():
             of, given = self.nodes.need(term)
-            if term.role == "target" and not within(of, self.nodes.computable(given)):
-                if proof := self.graph.invariant(of, given, term.given):
-                    same[term], uses = evolve(term, role="source"), uses | proof.uses
-                    conditions += conditions_of(proof)
+            if (
+                term.role == "target"
+                and not within(of, self.nodes.computable(given))
+                and (proof := self.graph.invariant(of, given, term.given))
+            ):
+                same[term], uses = evolve(term, role="source"), uses | proof.uses
+                conditions += conditions_of(proof)
         return same, uses, tuple(dict.fromkeys(conditions))

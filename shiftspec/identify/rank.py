@@ -94,7 +94,10 @@ def _inputs(graph: AssumptionGraph, mask: int) -> int:
 
 
 def _complete(graph: AssumptionGraph, role: Role, hidden: int, strata: int, signals: Sequence[int]) -> bool:
-    """Real hidden values need as many real signals. A function of them will not do: it need not be one to one."""
+    """Real hidden values need as many real signals.
+
+    A function of them will not do: it need not be one to one.
+    """
     nodes = graph.nodes
     unknowns = [e for e in nodes.named(hidden) if not e.type.finite]
     for signal in signals:

@@ -51,7 +51,9 @@ def is_impossible(setting: Setting, statements: Sequence[Statement]) -> bool:
 
 
 def _pieces(statements: Sequence[Statement]) -> Iterator[list[Statement]]:
-    """Each component, then, for ones too large to solve whole, the lines within each statement's variables."""
+    """Each component, then, for ones too large to solve whole, the lines within each statement's
+    variables.
+    """
     for _, part in components(statements):
         if any(isinstance(s, Stated) for s in part):
             yield part
@@ -59,7 +61,7 @@ def _pieces(statements: Sequence[Statement]) -> Iterator[list[Statement]]:
             if len(frozenset().union(*scopes)) > 4:
                 for scope in dict.fromkeys(scopes):
                     local = [s for s, own in zip(part, scopes, strict=True) if own <= scope]
-                    if 1 < sum(isinstance(s, Stated) for s in local) and len(local) < len(part):
+                    if sum(isinstance(s, Stated) for s in local) > 1 and len(local) < len(part):
                         yield local
 
 

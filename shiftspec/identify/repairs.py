@@ -33,7 +33,7 @@ def _block(setting: Setting, seen: Observation) -> str:
 
 
 def _labelling(setting: Setting, quantity: Expr) -> Iterator[Candidate]:
-    taken = {design.name for domain in setting.spec.domains for design in (domain, *domain.samples)}
+    taken = {name for d in setting.spec.domains for name in (d.name, *(design.name for design in d.samples))}
     name = next(
         name for name in ("audit", *(f"audit{k}" for k in range(2, len(taken) + 3))) if name not in taken
     )
@@ -43,7 +43,8 @@ def _labelling(setting: Setting, quantity: Expr) -> Iterator[Candidate]:
                 "label",
                 f"sample {name} {{ observes {show_all(variables)} }}",
                 f"{domain.role} {domain.name}",
-                f"{'measure' if setting.outcomes.isdisjoint(variables) else 'label'} a random sample; this needs no assumption",
+                f"{'measure' if setting.outcomes.isdisjoint(variables) else 'label'} a random sample; "
+                "this needs no assumption",
             )
             yield (
                 repair,
@@ -158,7 +159,11 @@ def _assuming(setting: Setting, quantity: Expr) -> Iterator[Candidate]:
     about = f" for {setting.target.name}" if len(setting.spec.targets) > 1 else ""
     for body in bodies:
         if not any(_same(body, assumption) for assumption in setting.assumptions):
-            assumption = Assumption(f"{body}{about}", body)
+            written = str(body)
+            if isinstance(body, Invariance):
+                sides = filter(None, (body.factor.of, body.factor.given))
+                written = f"invariant P({' | '.join(map(setting.spec.short, sides))})"
+            assumption = Assumption(f"{written}{about}", body)
             yield (
                 Repair(
                     "assume", f"assume {assumption.name}", "", f"only if {plain_meaning(assumption, setting)}"

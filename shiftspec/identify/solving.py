@@ -49,7 +49,10 @@ from shiftspec.worlds.statements import Link, Stated, mentions, statements_of
 FEW = 4
 FEW_EQUATIONS = "too few equations: what is known limits the claim without fixing it"
 GAP = "support gap: the target has values that the source cannot"
-BY_EQUATIONS = "The stated facts and the assumptions are equations in the cells of the two laws, and all their solutions give this value."
+BY_EQUATIONS = (
+    "The stated facts and the assumptions are equations in the cells of the two laws, "
+    "and all their solutions give this value."
+)
 OVERLAP = "overlap: whatever the spec allows in a domain does occur there"
 
 
@@ -183,7 +186,8 @@ def cause_of(planner: Planner, quantity: Expr, impossible: bool) -> tuple[str, t
     where = setting.name_of(max(term.role for term in terms(quantity)))
     if impossible:
         return (
-            f"nothing that is observed, stated or assumed limits {listing(v.name for v in hidden)} in {where}, as far as this claim goes",
+            f"nothing that is observed, stated or assumed limits {listing(v.name for v in hidden)} in "
+            f"{where}, as far as this claim goes",
             (),
         )
     slack = [f"the slack in `{a.name}`" for a in bearing if isinstance(a.body, Invariance) and a.body.slack]
@@ -288,7 +292,10 @@ def _by_equations(planner: Planner, quantity: Expr) -> Identified:
         return False
 
     uses = _sufficient(assumptions_bearing(planner.setting, quantity), enough)[0]
-    how = "What is observed and assumed gives equations in the cells of the two laws, and they fix this quantity."
+    how = (
+        "What is observed and assumed gives equations in the cells of the two laws, "
+        "and they fix this quantity."
+    )
     conditions = (OVERLAP, "rank: the equations are as independent as they are in almost every world")
     return Identified(Reasoning(uses, conditions, (how,), (how,), shift_of(uses, planner.setting)))
 
@@ -312,17 +319,14 @@ def with_stated_gap(setting: Setting, question: Question, answer: Answer) -> Ans
         if isinstance(s, Link) and len(s.roles) == 2
     ]
     given = list(dict.fromkeys(expr for link in links for expr in link.given))
-    if isinstance(answer.finding, Bounded) and (found := stated_gap(setting, given, question.conditions)):
+    if isinstance(finding := answer.finding, Bounded) and (
+        found := stated_gap(setting, given, question.conditions)
+    ):
         event, share = found
         answer = evolve(answer, gap=share.low if share.is_point else None, gap_regions=(show(event),))
-        if "support gap" not in answer.finding.cause:
+        if "support gap" not in finding.cause:
+            alone = finding.cause == FEW_EQUATIONS or answer.verdict == "impossible"
             answer = evolve(
-                answer,
-                finding=evolve(
-                    answer.finding,
-                    cause=GAP
-                    if answer.finding.cause == FEW_EQUATIONS or answer.verdict == "impossible"
-                    else f"{GAP}, and {answer.finding.cause}",
-                ),
+                answer, finding=evolve(finding, cause=GAP if alone else f"{GAP}, and {finding.cause}")
             )
     return answer

@@ -48,9 +48,8 @@ def _stated_values(setting: Setting, quantity: Expr) -> dict[Expr, Expr]:
                     isinstance(term, Mean)
                     and term.role == domain.role
                     and base_variables([term]) == [law.variable]
-                ):
-                    if (value := under_law(term, law)) is not None:
-                        known[term] = Const(value)
+                ) and (value := under_law(term, law)) is not None:
+                    known[term] = Const(value)
     return known
 
 

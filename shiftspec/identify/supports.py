@@ -116,7 +116,10 @@ def implied(setting: Setting, context: Sequence[Expr], condition: Expr) -> bool:
 
 
 def never_met(setting: Setting, quantity: Expr) -> str:
-    """A condition of the quantity that its domain cannot meet, if there is one. An average can do without some terms."""
+    """A condition of the quantity that its domain cannot meet, if there is one.
+
+    An average can do without some terms.
+    """
     needed = (
         part
         for part in walk([quantity], lambda p: p.args if isinstance(p, Op) and p.name != "average" else ())

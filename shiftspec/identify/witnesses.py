@@ -17,7 +17,10 @@ JUST_INSIDE = 1e-4
 def tables_of(
     setting: Setting, problem: Problem, quantity: Expr, ends: Sequence[End]
 ) -> tuple[WorldTable, ...]:
-    """Each is checked against the spec once more, as it will be shown. Variables that nothing mentions are constant."""
+    """Each is checked against the spec once more, as it will be shown.
+
+    Variables that nothing mentions are constant.
+    """
     present = [v for v in setting.spec.variables.values() if v in problem.space.points]
     spoken = roots([*present, *(e for s in statements_of(setting) for e in mentions(s))])
     padding = {

@@ -95,11 +95,13 @@ def range_of_operation(name: str, parts: Sequence[Range]) -> Range:
             return min(low, 1e15) ** float(lows[1]), high ** float(lows[1])
     if name in _INCREASING:
         (first, last), (least, most) = _INCREASING[name]
-        low, high = (
-            least if end <= first else most if end >= last else SCALAR[name](end) for end in parts[0]
-        )
-        return low, high
+        ends = [least if end <= first else most if end >= last else SCALAR[name](end) for end in parts[0]]
+        return ends[0], ends[1]
     return EVERYTHING
+
+
+def is_finite(value: Number) -> bool:
+    return -math.inf < value < math.inf
 
 
 def limits(expr: Expr) -> Range:

@@ -143,7 +143,8 @@ def _invariance(scope: Scope, node: Node) -> Invariance:
             "wrong-condition",
             "a factor is conditioned on variables, and this is an event",
             events[0],
-            f"for that event alone, end with `where {scope.text(events[0])}`; for both sides of it, name it with `let`",
+            f"for that event alone, end with `where {scope.text(events[0])}`; for both sides of it, "
+            "name it with `let`",
         )
     return Invariance(stable, where, slack(scope, lines.get("within"), stable.of))
 

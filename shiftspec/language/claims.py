@@ -27,9 +27,8 @@ def claim(scope: Scope, node: Node) -> Claim:
     reader = Expressions(scope)
     made = Claim(str(label.children[0]) if label else text, text, Const(0), scope.syntax.span(body))
     made = _carries_over(scope, body, made) if body.data == "carries" else _comparison(scope, body, made)
-    if not isinstance(made.subject, Factor):
-        if not terms(made.subject):
-            raise scope.fault("wrong-type", "this claim says nothing about any population", body)
+    if not isinstance(made.subject, Factor) and not terms(made.subject):
+        raise scope.fault("wrong-type", "this claim says nothing about any population", body)
     by = reader.variables(items(lines["by"].children[0])) if "by" in lines else ()
     for variable in by:
         if not variable.type.finite:

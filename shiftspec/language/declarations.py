@@ -42,7 +42,7 @@ def declare_all(scope: Scope, statements: Sequence[Node]) -> None:
         with scope.recovering():
             resolvers[derived[name].data](scope, derived[name])
     for name, model in scope.models.items():
-        for line in derived[name].find_data("abstains"):
+        for line in derived[name].lines("abstains"):
             with scope.recovering():
                 scope.models[name] = evolve(model, abstains=Expressions(scope).condition(line.children[0]))
 

@@ -114,9 +114,9 @@ class _Columns(Expressions):
 
     def any(self, node: Node, expected: Expr | None = None) -> Expr:
         outer = self.kind
-        if node.data == "compare" and node.children[1] not in ("=", "!="):
-            self.kind = "date" if any(node.find_data("text")) else "real"
-        elif node.data == "member" and node.children[2].data == "range":
+        if (node.data == "compare" and node.children[1] not in ("=", "!=")) or (
+            node.data == "member" and node.children[2].data == "range"
+        ):
             self.kind = "date" if any(node.find_data("text")) else "real"
         elif node.data == "call":
             self.kind = {"month": "date", "week": "date", "year": "date", "missing": "finite"}.get(

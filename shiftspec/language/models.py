@@ -66,7 +66,8 @@ def declare_model(scope: Scope, node: Node) -> None:
         if "threshold" in lines or adaptation or not outcome.type.binary or scale == "decision":
             raise scope.fault(
                 "wrong-type",
-                "`threshold minimizing` needs a binary outcome's score, with no other threshold or correction",
+                "`threshold minimizing` needs a binary outcome's score, "
+                "with no other threshold or correction",
                 lines["minimizing"],
             )
         adaptation, threshold = Adaptation("minimizing"), scope.fitted.get(name, Fraction(1, 2))
@@ -93,7 +94,8 @@ def _correction(scope: Scope, lines: Mapping[str, Node], outcome: Variable, scal
     ):
         raise scope.fault(
             "wrong-type",
-            f"a correction of `{name}` predicts the same outcome, and takes no `inputs` or `output`; `{name}` may not be adapted itself",
+            f"a correction of `{name}` predicts the same outcome, and takes no `inputs` or `output`; "
+            f"`{name}` may not be adapted itself",
             line,
         )
     if line.data == "recalibrates":
@@ -107,7 +109,7 @@ def _correction(scope: Scope, lines: Mapping[str, Node], outcome: Variable, scal
 def declare_objectives(scope: Scope, statements: Sequence[Node]) -> None:
     """What a threshold minimises may name any model, its own above all, so it is read last."""
     for node in statements:
-        for line in node.find_data("minimizing") if node.children[0] in scope.models else ():
+        for line in node.lines("minimizing") if node.children[0] in scope.models else ():
             with scope.recovering():
                 model = scope.models[node.children[0]]
                 quantity = Quantities(scope, "target", model).numeric(line.children[0])

@@ -18,7 +18,14 @@ LONGEST_SPEC = 1_000_000
 MOST_ERRORS = 50
 DEEPEST_NESTING = 100
 
-Node: TypeAlias = Tree[Any]
+
+class Node(Tree[Any]):
+    children: list[Any]  # the grammar says which are tokens, which trees and which absent
+
+    def lines(self, kind: str) -> list["Node"]:
+        return [node for node in self.find_data(kind) if isinstance(node, Node)]
+
+
 _Checkpoint: TypeAlias = tuple[list[Any], list[tuple[Any, int]]]
 
 _PLAIN_WORDS = {
@@ -76,6 +83,7 @@ def _lark() -> Lark:
         parser="lalr",
         lexer="basic",
         propagate_positions=True,
+        tree_class=Node,
         start=["start", "stray"],
         cache=str(GRAMMAR.with_suffix(".cache")) if os.access(GRAMMAR.parent, os.W_OK) else False,
     )
@@ -114,12 +122,12 @@ class _Parser:
 
     def checkpoint(self) -> _Checkpoint:
         values = self.state.value_stack
-        return self.state.state_stack[:], [(v, len(v.children) if isinstance(v, Tree) else 0) for v in values]
+        return self.state.state_stack[:], [(v, len(v.children) if isinstance(v, Node) else 0) for v in values]
 
     def restore(self, saved: _Checkpoint) -> None:
         self.state.state_stack, self.state.value_stack = saved[0][:], [value for value, _ in saved[1]]
         for value, length in saved[1]:
-            if isinstance(value, Tree):
+            if isinstance(value, Node):
                 del value.children[length:]  # lark grows lists in place
 
     def parse(self) -> Syntax:
@@ -166,7 +174,7 @@ class _Parser:
     def is_shallow(self, statement: Node) -> bool:
         layer = [statement]
         for _ in range(DEEPEST_NESTING * 3):
-            layer = [child for node in layer for child in node.children if isinstance(child, Tree)]
+            layer = [child for node in layer for child in node.children if isinstance(child, Node)]
             if not layer:
                 return True
         span = Span(self.source, statement.meta.start_pos, statement.meta.end_pos)

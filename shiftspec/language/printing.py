@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import date, timedelta
 from fractions import Fraction
 
-from shiftspec.language.expr import COMPARISONS, Const, Curve, Expr, Mean, Metric, Number, Op, Variable
+from shiftspec.language.expr import BLANK, COMPARISONS, Const, Curve, Expr, Mean, Metric, Number, Op, Variable
 
 _BINDING = {
     "if": 0,
@@ -85,6 +85,8 @@ def show(expr: Expr, context: int = 0) -> str:
 def _operation(expr: Op, binding: int) -> str:
     args = expr.args
     match expr.name:
+        case "=" if isinstance(args[1], Const) and args[1].label == BLANK:
+            return f"missing({show(args[0])})"
         case "if":
             return f"if {show(args[0])} then {show(args[1])} else {show(args[2])}"
         case "in":

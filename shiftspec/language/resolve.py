@@ -67,7 +67,7 @@ def _resolve(scope: Scope, folder: Path) -> Spec:
     declare_all(scope, statements("variable", "group", "let", "model"))
     domains = _domains(scope, statements("source", "target"))
     declare_objectives(scope, statements("model"))
-    for line in (line for node in statements("model") for line in node.find_data("fitted_on")):
+    for line in (line for node in statements("model") for line in node.lines("fitted_on")):
         samples = [design.name for found in domains for design in found.samples]
         with scope.recovering():
             if line.children[0] not in samples:

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from attrs import Factory, define
-from lark import Token, Tree
+from lark import Token
 
 from shiftspec.language.diagnostics import Diagnostic, Span, SpecError, fault, suggestion
 from shiftspec.language.expr import Expr, Role, Variable
@@ -96,7 +96,7 @@ class Scope:
         """A block's lines by kind."""
         by_kind: dict[str, list[Node]] = {}
         for node in nodes:
-            if isinstance(node, Tree):
+            if isinstance(node, Node):
                 by_kind.setdefault(str(node.data), []).append(node)
         for kind, (first, *others) in by_kind.items():
             if others and kind not in repeatable:

@@ -37,7 +37,9 @@ class Slack:
 
 @frozen
 class Adaptation:
-    """`recalibrates` and `updates` correct a `base` model; `minimizing` picks the threshold for a `quantity`."""
+    """`recalibrates` and `updates` correct a `base` model; `minimizing` picks the threshold for a
+    `quantity`.
+    """
 
     kind: Literal["recalibrates", "updates", "minimizing"]
     base: str | None = None
@@ -260,7 +262,7 @@ class Spec:
 
     def short(self, exprs: Iterable[Expr]) -> str:
         """A list of variables, with any whole group under the group's name."""
-        left, names = list(exprs), []
+        left, names = list(exprs), list[str]()
         for name, members in sorted(self.groups.items(), key=lambda group: -len(group[1])):
             if len(members) > 1 and set(members) <= set(left):
                 left, names = [expr for expr in left if expr not in members], [*names, name]

@@ -65,9 +65,11 @@ class Conditional:
 
 @frozen(eq=False, slots=False)
 class Augmented:
-    """Each upstream row takes every outcome with its fitted chance; the donor's reweighted residuals correct the fit.
+    """Each upstream row takes every outcome with its fitted chance; the donor's reweighted residuals correct
+    the fit.
 
-    The error is then the product of the errors in the chances and in the ratio (Robins, Rotnitzky and Zhao, 1994).
+    The error is then the product of the errors in the chances and in the ratio (Robins, Rotnitzky and Zhao,
+    1994).
     """
 
     upstream: Law
@@ -178,7 +180,8 @@ def matched(upstream: Law, donor: Law, factor: Factor, keep: Sequence[Expr], tes
     unmatched = float(np.abs(upstream.rows.weight[masses[mine] <= 0]).sum() / upstream.rows.weight.sum())
     if unmatched > MOST_UNMATCHED:
         raise Uncovered(
-            f"{unmatched:.0%} of the target has values of {show_all(factor.given)} that the lending sample lacks"
+            f"{unmatched:.0%} of the target has values of {show_all(factor.given)} that the lending sample "
+            "lacks"
         )
     if np.bincount(theirs, minlength=count)[mine].sum() > MOST_PAIRS:
         raise Uncovered(f"pairing the two samples' rows would pass the limit of {MOST_PAIRS:,} pairs")
@@ -207,7 +210,8 @@ def matched(upstream: Law, donor: Law, factor: Factor, keep: Sequence[Expr], tes
         return Evidence(evidence.sample, evidence.importance * wanted[own])
 
     notes = (
-        f"{unmatched:.1%} of the target has values of {show_all(factor.given)} that the lending sample happens to lack; the interval allows for it.",
+        f"{unmatched:.1%} of the target has values of {show_all(factor.given)} that the lending sample "
+        "happens to lack; the interval allows for it.",
     ) * (unmatched > 0)
     return Law(
         rows, pullback, tuple(map(importance, donor.evidence)), notes=(*upstream.notes, *donor.notes, *notes)

@@ -6,7 +6,7 @@ import numpy as np
 
 from shiftspec.language.expr import Expr
 from shiftspec.law.rows import Array, Rows, chunks, distinct, first_of_each, stack
-from shiftspec.law.sample import Law
+from shiftspec.law.sample import Law, Sample
 
 FEW_ROWS = 100_000
 COARSEST = 45  # bits dropped from a float, leaving bins under 1% wide
@@ -23,7 +23,9 @@ def can_be_binned(exprs: Sequence[Expr]) -> bool:
 
 
 def _ordered_bits(expr: Expr, values: Array) -> Array:
-    """Integers in the order of the values, finer where floats are: near 0, and for a probability near 1 too."""
+    """Integers in the order of the values, finer where floats are: near 0, and for a probability near 1
+    too.
+    """
     values = values.astype(np.float64, copy=False)
     if expr.type.limits == (0, 1):
         with np.errstate(divide="ignore"):
@@ -32,7 +34,7 @@ def _ordered_bits(expr: Expr, values: Array) -> Array:
     return np.asarray(bits ^ ((bits >> 63) & np.iinfo(np.int64).max))
 
 
-def _bits_to_drop(bits: Array, weight: Array) -> int:
+def _bits_to_drop(bits: Array, weight: Array, allowed: float = TIES_ALLOWED) -> int:
     step = max(1, len(bits) // 30_000)
     order = np.argsort(bits[::step])
     bits, shares = bits[::step][order], np.abs(weight[::step][order])
@@ -43,7 +45,21 @@ def _bits_to_drop(bits: Array, weight: Array) -> int:
         return float((np.add.reduceat(shares, starts) ** 2).sum())
 
     floor = ties(0)
-    return next((dropped for dropped in range(COARSEST, 0, -1) if ties(dropped) <= floor + TIES_ALLOWED), 0)
+    return next((dropped for dropped in range(COARSEST, 0, -1) if ties(dropped) <= floor + allowed), 0)
+
+
+def comparable(expr: Expr, samples: Sequence[Sample]) -> list[Array]:
+    """A real column of each sample, in the same order, such that no cut can fall inside a bin.
+
+    A cell stands at the mean of its rows, so one cut could put the same bin on different sides in two
+    samples.
+    """
+    columns = [sample.rows[expr] for sample in samples]
+    if all(sample.count.max() <= 1 or sample.count.sum() <= FEW_ROWS for sample in samples):
+        return columns
+    bits = [_ordered_bits(expr, column) for column in columns]
+    dropped = max(_bits_to_drop(b, s.weight, 8 * TIES_ALLOWED) for b, s in zip(bits, samples, strict=True))
+    return [np.where(np.isnan(column), np.nan, b >> dropped) for column, b in zip(columns, bits, strict=True)]
 
 
 def into_cells(rows: Rows, keep: Sequence[Expr], tests: Sequence[Expr]) -> tuple[Rows, Array]:
@@ -80,7 +96,7 @@ def cells_for(rows: Rows, keep: Sequence[Expr], tests: Sequence[Expr]) -> tuple[
     """As few rows as will serve, and where each old row went; None if they stayed as they were."""
     if not can_be_binned(keep) or (real_columns(keep) and len(rows) <= FEW_ROWS):
         return Rows({expr: rows[expr] for expr in keep}, rows.weight), None
-    parts, index = [], np.empty(len(rows), np.int32)
+    parts, index = list[Rows](), np.empty(len(rows), np.int32)
     for chunk in chunks(len(rows), 1_000_000):
         cells, codes = into_cells(rows.take(chunk), keep, tests)
         index[chunk] = codes + sum(map(len, parts))

@@ -77,7 +77,8 @@ def _exactly(name: str) -> Callable[..., Any]:
         except (ArithmeticError, ValueError):
             return np.nan
 
-    return np.frompyfunc(one, 2, 1)
+    each: Callable[..., Any] = np.frompyfunc(one, 2, 1)
+    return each
 
 
 def _cannot_be_computed(expr: Expr) -> bool:
@@ -133,10 +134,10 @@ class Rows:
         return self._numbers(self[expr])
 
     def _numbers(self, values: Any) -> Array:
-        values = np.asarray(values)
+        array: Array = np.asarray(values)
         if not self.exact:
-            return values.astype(np.float64, copy=False)
-        return (values.astype(np.int64) if values.dtype == bool else values).astype(object)
+            return array.astype(np.float64, copy=False)
+        return (array.astype(np.int64) if array.dtype == bool else array).astype(object)
 
     def _apply(self, expr: Expr, values: Mapping[Expr, Any]) -> Any:
         if isinstance(expr, Const):

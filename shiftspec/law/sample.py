@@ -54,7 +54,10 @@ class Sample:
         )
 
     def folds(self, count: int, seed: int, by: Array | None = None, rows: Array | None = None) -> Array:
-        """A fold for each of `rows`, or of all. A cluster stays together; otherwise each value of `by` is spread evenly."""
+        """A fold for each of `rows`, or of all.
+
+        A cluster stays together; otherwise each value of `by` is spread evenly.
+        """
         random, rows = np.random.default_rng(seed), np.arange(len(self)) if rows is None else rows
         if self.cluster is not None:
             clusters, which = np.unique(self.cluster[rows], return_inverse=True)
@@ -73,7 +76,8 @@ class Sample:
             return float((self.squares * slopes) @ slopes) * self.size / max(self.size - 1, 1), np.inf
         sums, sizes = (np.bincount(self.cluster, self.weight * values) for values in (slopes, slopes != 0))
         clusters = sizes.sum() ** 2 / max((sizes**2).sum(), 1e-300)
-        # Large clusters pull the estimate towards themselves, and so hide their own spread (Bell and McCaffrey, 2002).
+        # Large clusters pull the estimate towards themselves, and so hide their own spread (Bell and
+        # McCaffrey, 2002).
         return float((sums**2 / np.maximum(1 - sizes / max(sizes.sum(), 1e-300), 1e-9)).sum()), max(
             clusters - 1, 0
         )

@@ -24,11 +24,12 @@ def band(chances: Array, slack: Slack, upper: bool) -> tuple[Array, Array]:
 
 
 def within_slack(chances: Array, gain: Array, slack: Slack) -> tuple[Array, Array]:
-    """For each row of probabilities: the law with the most gain, and what a change in each probability is worth.
+    """For each row of probabilities: the law with the most gain, and what a change in each probability is
+    worth.
 
     Values are raised to their upper limits in order of gain until the mass runs out. The one at which it does
-    takes up any change in the others, so worth is `slope * (gain - its gain)`; the second result holds the slopes,
-    with NaN at that pivot.
+    takes up any change in the others, so worth is `slope * (gain - its gain)`; the second result holds the
+    slopes, with NaN at that pivot.
     """
     if chances.shape[1] == 2 and slack.kind != "ratio":  # the common case, without a sort
         second = gain[:, 1] > gain[:, 0]
@@ -66,7 +67,9 @@ def worth(gradient: Array, slopes: Array) -> Array:
 
 @frozen(eq=False)
 class Moments:
-    """Means of `features` (one row for each of the law's) that must equal those of `seen_features` under `seen`."""
+    """Means of `features` (one row for each of the law's) that must equal those of `seen_features`
+    under `seen`.
+    """
 
     features: Array
     seen: Law
@@ -76,7 +79,10 @@ class Moments:
 
 @frozen(eq=False, slots=False)
 class Reweighting:
-    """The rows of each group may shift weight within a slack. The groups keep their masses, unless `moments` decide."""
+    """The rows of each group may shift weight within a slack.
+
+    The groups keep their masses, unless `moments` decide.
+    """
 
     law: Law
     groups: Array
@@ -149,7 +155,8 @@ class Reweighting:
         master.addRows(
             count, wanted, wanted, 0, np.zeros(count, np.int32), np.zeros(0, np.int32), np.zeros(0)
         )
-        # Sampling error can put the means out of reach, so they may be missed, at a price that is steep but finite.
+        # Sampling error can put the means out of reach, so they may be missed, at a price that is steep but
+        # finite.
         for place, error in enumerate(moments.errors):
             for side in (1, -1):
                 master.addCol(
@@ -182,7 +189,8 @@ class Reweighting:
             priced = (
                 prices[:-1]
                 * scale
-                * float(gradient @ (weight * centred) / max(centred @ (weight * centred), 1e-300))
+                * float(gradient @ (weight * centred))
+                / max(float(centred @ (weight * centred)), 1e-300)
             )
             self.law.pull(
                 self.within_groups(gradient + moments.features @ priced, responses, masses), influence

@@ -13,7 +13,9 @@ FAR = 1e9  # stands for an end of the line; a bound that feels it is no bound
 
 
 def candidate_values(expr: Expr, tests: Sequence[Expr]) -> Array:
-    """Every level, or for a number its limits and both sides of each cut: where a convex or stepped loss is extreme."""
+    """Every level, or for a number its limits and both sides of each cut: where a convex or stepped
+    loss is extreme.
+    """
     if expr.type.finite:
         return np.arange(len(expr.type.levels))
     if expr.type.vector:
@@ -42,7 +44,9 @@ def with_candidates(rows: Rows, exprs: Sequence[Expr], tests: Sequence[Expr]) ->
 
 
 def padded(law: Law, groups: Sequence[Expr], tests: Sequence[Expr], copies: int = 1) -> Law:
-    """The same law with further rows of no weight: in each group, each candidate value, `copies` times over."""
+    """The same law with further rows of no weight: in each group, each candidate value, `copies` times
+    over.
+    """
     extra = with_candidates(
         merged(law.rows, groups)[0], [e for e in law.rows.columns if e not in groups], tests
     )

@@ -135,7 +135,10 @@ class Recalibration:
 
 
 def recalibration(base: Model, rows: Rows, size: float) -> Table | Recalibration:
-    """The outcome's law given the output, under these rows. `size` is how many sampled rows they are worth."""
+    """The outcome's law given the output, under these rows.
+
+    `size` is how many sampled rows they are worth.
+    """
     output, outcome, weight = rows[base.output], rows[base.outcome], rows.weight * size / rows.weight.sum()
     values, codes = np.unique(output, return_inverse=True) if output.ndim == 1 else (output, None)
     if codes is not None and len(values) <= max(FEW_VALUES, len(base.output.type.levels)):

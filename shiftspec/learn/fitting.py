@@ -1,4 +1,7 @@
-"""Cross-fitted chances, means and density ratios. Fits use a bounded number of rows, and predict in batches."""
+"""Cross-fitted chances, means and density ratios.
+
+Fits use a bounded number of rows, and predict in batches.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -18,11 +21,8 @@ MANY_CLASSES = 8
 
 def training_rows(sample: Sample, seed: int, most: int | None = None) -> Array:
     most = most or min(60_000, 20_000 + len(sample) // 40)
-    if (
-        len(sample) <= most
-        or sample.count.strides != (0,)
-        and sample.size > 2 * len(sample)
-        and len(sample) <= 4 * most
+    if len(sample) <= most or (
+        sample.count.strides != (0,) and sample.size > 2 * len(sample) and len(sample) <= 4 * most
     ):
         return np.arange(len(sample))
     return np.sort(np.random.default_rng(seed).choice(len(sample), most, replace=False, shuffle=False))

@@ -126,7 +126,7 @@ class Regression:
 
     @property
     def hessian(self) -> Array:
-        return self.gram + np.diag(self.penalty + 1e-6 * np.diag(self.gram))
+        return np.asarray(self.gram + np.diag(self.penalty + 1e-6 * np.diag(self.gram)))
 
     def choose_ridge(self, pull: Array, loss: float) -> None:
         self.dispersion = 1.0 if self.logistic else max(2 * loss / self.weight.sum(), 1e-6)

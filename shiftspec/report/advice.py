@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from shiftspec.findings import Answer, Comparison, Figure, TippingPoint
+from shiftspec.findings import Answer, Comparison, Drift, Figure, TippingPoint
 from shiftspec.language.diagnostics import listing
 from shiftspec.report.figures import answer_digits, decimal, span
 
@@ -38,16 +38,28 @@ def advice(answer: Answer) -> Iterator[str]:
     digits = answer_digits(answer)
     yield from map(tipping, answer.tipping_points)
     if (plan := answer.labels_needed) and plan.labels is None:
-        yield f"no number of labels is likely to decide it, if the true value is near {decimal(plan.if_value, digits)}"
+        yield (
+            "no number of labels is likely to decide it, "
+            f"if the true value is near {decimal(plan.if_value, digits)}"
+        )
     elif plan:
         rows = "rows in the gap" if plan.among == "gap" else "random target rows"
-        yield f"labels for about {plan.labels:,} {rows} would probably decide it, if the true value is near {decimal(plan.if_value, digits)}"
+        yield (
+            f"labels for about {plan.labels:,} {rows} would probably decide it, "
+            f"if the true value is near {decimal(plan.if_value, digits)}"
+        )
     if answer.backtest:
         missed = [part for part in answer.backtest if part.missed]
-        yield f"backtest: the estimate missed on {len(missed)} of {len(answer.backtest)} held-out parts of the source"
+        yield (
+            "backtest: "
+            f"the estimate missed on {len(missed)} of {len(answer.backtest)} held-out parts of the source"
+        )
         for part in [*missed, *(part for part in answer.backtest if not part.missed)][:8]:
             said = span(part.interval, digits) if part.interval else part.verdict
-            yield f"backtest, {part.value}: said {said}; it was {with_interval(part.actual, digits)}{', a miss' * part.missed}"
+            yield (
+                f"backtest, {part.value}: said {said}; "
+                f"it was {with_interval(part.actual, digits)}{', a miss' * part.missed}"
+            )
     if change := answer.change:
         parts = {
             "a different mix": change.mix,
@@ -65,12 +77,14 @@ def monitoring(answer: Answer) -> str:
     return f"{alarm}; {span(answer.monitor.sequence)} over all {answer.monitor.rows:,} rows so far"
 
 
+def _size(drift: Drift) -> str:
+    if drift.shift is not None and abs(drift.shift) > drift.distance:
+        return f"{drift.shift:+.2f} sd"
+    return f"{100 * drift.distance:.0f} points"
+
+
 def differences(comparison: Comparison) -> Iterator[str]:
-    moved = [
-        f"{d.variable} ({f'{d.shift:+.2f} sd' if d.shift is not None and abs(d.shift) > d.distance else f'{100 * d.distance:.0f} points'})"
-        for d in comparison.variables
-        if d.changed
-    ]
+    moved = [f"{drift.variable} ({_size(drift)})" for drift in comparison.variables if drift.changed]
     joint = comparison.jointly
     jointly = (
         f"; jointly, the samples can be told apart with AUROC {joint.distance:.2f}"

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from textwrap import fill, shorten
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import matplotlib as mpl
 import numpy as np
@@ -22,7 +22,7 @@ from shiftspec.report.worlds import comparison
 
 Arguments = ParamSpec("Arguments")
 SOURCE, TARGET, BOUNDS, BAR, GAP = "#6b7280", "#1d4ed8", "#bfd3fb", "#b91c1c", "#d97706"
-STYLE = {
+STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "shiftspec",
     "text.parse_math": False,
@@ -261,11 +261,11 @@ def assumption_graph(graph: Graph) -> Figure:
     axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.5, 3.5), ylim=(0, rows + 1))
     axes.set_axis_off()
     boxes = {}
-    for x, (column, (kind, colour)) in enumerate(zip(columns, kinds.items(), strict=True)):
-        axes.text(x, rows + 0.6, f"{kind}s", ha="center", weight="bold")
+    for across, (column, (kind, colour)) in enumerate(zip(columns, kinds.items(), strict=True)):
+        axes.text(across, rows + 0.6, f"{kind}s", ha="center", weight="bold")
         for k, (place, label) in enumerate(column):
             boxes[place] = axes.text(
-                x,
+                across,
                 rows * (1 - (k + 0.5) / len(column)) + 0.1,
                 fill(shorten(printable(label), 60, placeholder="\u2026"), 22),
                 ha="center",
@@ -275,7 +275,7 @@ def assumption_graph(graph: Graph) -> Figure:
             )
     for start, end, _ in graph.edges:
         (x, y), (u, v) = boxes[start].get_position(), boxes[end].get_position()
-        side = -1 if x == u else 1
+        side, bend = (-1, math.copysign(0.5 / max(1, abs(y - v) / 2), y - v)) if x == u else (1, 0)
         axes.annotate(
             "",
             (-0.03, 0.5),
@@ -287,7 +287,7 @@ def assumption_graph(graph: Graph) -> Figure:
                 "arrowstyle": "->",
                 "color": SOURCE,
                 "lw": 0.6,
-                "connectionstyle": f"arc3,rad={math.copysign(0.5 / max(1, abs(y - v) / 2), y - v) * (x == u)}",
+                "connectionstyle": f"arc3,rad={bend}",
             },
         )
     return figure

@@ -1,4 +1,6 @@
-"""Findings for a terminal: the answers first, then their reasons. 80 columns, and no meaning in colour alone."""
+"""Findings for a terminal: the answers first, then their reasons. 80 columns, and no meaning in colour
+alone.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -82,7 +84,9 @@ def _summary(answers: Sequence[Answer], source: str, confidence: float) -> Itera
                     f"  {group_label(answer)}" if answer.group else title(answer),
                     beside,
                     headline(answer),
-                    span(answer.interval, digits) if answer.interval else "",
+                    span(answer.interval, digits)
+                    if answer.interval and answer.interval != answer.bounds
+                    else "",
                     verdict,
                 ]
             )
@@ -93,7 +97,8 @@ def _worlds(finding: Bounded, indent: str) -> Iterator[str]:
     shown = comparison(finding)
     low, high = (f"{world.value:.3g}" for world in finding.worlds)
     yield from paragraph(
-        f"Two worlds that agree on all that is known give {low} (A) and {high} (B); * marks where they differ:",
+        f"Two worlds that agree on all that is known give {low} (A) and {high} (B); "
+        "* marks where they differ:",
         indent,
         "",
     )
@@ -109,7 +114,9 @@ def _worlds(finding: Bounded, indent: str) -> Iterator[str]:
 
 
 def _reasons(answer: Answer, explain: bool) -> Iterator[str]:
-    """All that does not depend on the claim's own figures, so that claims with the same reasons share them."""
+    """All that does not depend on the claim's own figures, so that claims with the same reasons share
+    them.
+    """
     why, finding, indent = answer.reasoning, answer.finding, "    "
     if answer.reason:
         yield from paragraph(f"{answer.verdict}: {answer.reason}", indent)
@@ -160,15 +167,22 @@ def particulars(answer: Answer) -> Iterator[str]:
         yield f"outside it: {decimal(answer.covered.value, digits)} ({span(answer.covered.interval, digits)})"
     if (
         answer.bounds
+        and answer.verdict != "impossible"
         and answer.interval
         and (width := answer.interval[1] - answer.interval[0]) < float("inf")
     ):
         own = answer.bounds[1] - answer.bounds[0]
-        yield f"width {decimal(own, digits)} from what is unknown, {decimal(width - own, digits)} from sampling"
+        yield (
+            f"width {decimal(own, digits)} from what is unknown, {decimal(width - own, digits)} from sampling"
+        )
     if answer.bounds and answer.sharp is False:
         yield "these are outer bounds: the true range may be narrower"
     if answer.error_floor:
-        yield f"no predictor can guarantee less than {fraction(answer.error_floor) if not answer.estimator else f'{answer.error_floor:.3f}'} error from the gap"
+        yield (
+            "no predictor can guarantee less than "
+            f"{fraction(answer.error_floor) if not answer.estimator else f'{answer.error_floor:.3f}'} error "
+            "from the gap"
+        )
     for other in answer.alternatives:
         figure = (
             ""

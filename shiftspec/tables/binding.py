@@ -193,7 +193,10 @@ def _absent(spec: Spec, bindings: Sequence[Binding]) -> Iterator[Diagnostic]:
                 f"there is no column `{name}` in {listing((b.tables[0].label for b in by_default), 'or')}",
                 variable.span,
                 near
-                or f'name its column, as in `column "..."`; or, if `{variable.name}` is not recorded, list what is with `observes`',
+                or (
+                    f'name its column, as in `column "..."`; or, if `{variable.name}` is not recorded, '
+                    "list what is with `observes`"
+                ),
             )
 
 
@@ -219,7 +222,9 @@ def bind(spec: Spec, data: Mapping[str, Any], engine: str = "duckdb") -> list[Bi
 
 
 def expected_observations(spec: Spec, bindings: Sequence[Binding]) -> list[Observation]:
-    """Before the rows are read, a variable is taken to have blanks, in the first sample with it, if an assumption explains them."""
+    """Before the rows are read, a variable is taken to have blanks, in the first sample with it, if an
+    assumption explains them.
+    """
     found = []
     for binding in bindings:
         explained = [

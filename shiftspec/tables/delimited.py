@@ -130,7 +130,8 @@ class DelimitedTable(Table):
                     if len(record) < needed or self.holds_anything(record[width:]):
                         raise fault(
                             "ragged-row",
-                            f"{self.label}, row {row + 1} (line {line}) has {len(record)} values, and the header has {width}",
+                            f"{self.label}, row {row + 1} (line {line}) has {len(record)} values, "
+                            f"and the header has {width}",
                             self.span,
                             "a value that contains the separator needs quotes",
                         )

@@ -148,7 +148,8 @@ class Digester:
         place = self.table.place(int(self.positions[error.position]))
         return fault(
             code,
-            f"{self.table.label}, column `{self.actual.get(column, column).strip()}`, {place}: {error.problem}",
+            f"{self.table.label}, column `{self.actual.get(column, column).strip()}`, {place}: "
+            f"{error.problem}",
             span,
             error.hint,
         )

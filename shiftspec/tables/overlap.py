@@ -78,7 +78,8 @@ def leaks(bindings: Sequence[Binding], data: Data) -> Iterator[Diagnostic]:
                     )
                     yield Diagnostic(
                         "fitted-on",
-                        f"`{name}` shares {shared} with `{fit.design.name}`, on which `{model.name}` was fitted",
+                        f"`{name}` shares {shared} with `{fit.design.name}`, "
+                        f"on which `{model.name}` was fitted",
                         other.design.span,
                         hint,
                     )

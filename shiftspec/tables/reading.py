@@ -95,7 +95,10 @@ def tests_of(spec: Spec) -> list[Op]:
 
 
 def unknown_when_blank(spec: Spec) -> set[Variable]:
-    """Outcomes, and whatever a claim measures that no assumption conditions on. Elsewhere blank is one more value."""
+    """Outcomes, and whatever a claim measures that no assumption conditions on.
+
+    Elsewhere blank is one more value.
+    """
     measured = [
         term.of
         for claim in spec.claims
@@ -170,7 +173,7 @@ def _merged(digests: Sequence[Digest]) -> Digest:
                     count,
                     squares,
                 )
-            )  # type: ignore[index]
+            )
         whole.clusters += digest.clusters
         whole.positions += [positions + whole.tally["read"] for positions in digest.positions]
         whole.tally += digest.tally
@@ -256,7 +259,8 @@ def _digest_of(spec: Spec, binding: Binding, progress: Progress | None, may_shri
         hint = "check the spelling of its levels" if design.filter is not None else ""
         raise fault(
             "empty-table",
-            f"{binding.tables[0].label} has no rows{f' where {show(design.filter)}' if design.filter else ''}",
+            f"{binding.tables[0].label} has no "
+            f"rows{f' where {show(design.filter)}' if design.filter else ''}",
             design.span,
             hint,
         )
@@ -311,14 +315,14 @@ def _found(
         for name, names in labels.items()
     }
     found |= {name: (*found.get(name, ()), BLANK) for name in blank}
-    for variable, column in (
+    for real, column in (
         (v, c[:1000])
         for rows in tables
         for v, c in rows.columns.items()
         if v.type.kind == "real" and c.ndim == 1
     ):
         if len(known := column[~np.isnan(column)]) and abs(known.mean()) > 1e4 * known.std() > 0:
-            found.setdefault(f"origin of {show(variable)}", (float(known.mean()),))
+            found.setdefault(f"origin of {show(real)}", (float(known.mean()),))
     for part in walk(expressions_of(spec)):
         having = [rows for rows in tables if isinstance(part, Op) and part.args and rows.has(part.args[0])]
         if isinstance(part, Op) and having and part.name in ("month", "week", "year"):
@@ -389,7 +393,8 @@ def _check_vectors(bindings: Sequence[Binding]) -> None:
             if differing := names ^ {name.casefold() for name in parts}:
                 raise fault(
                     "missing-column",
-                    f"the columns of `{variable.name}` differ between {first.tables[0].label} and {binding.tables[0].label}: {listing(sorted(differing))}",
+                    f"the columns of `{variable.name}` differ between {first.tables[0].label} and "
+                    f"{binding.tables[0].label}: {listing(sorted(differing))}",
                     variable.span,
                 )
 

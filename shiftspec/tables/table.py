@@ -39,7 +39,10 @@ class Table(ABC):
         digest: Callable[["Table", Iterable[Batch]], T],
         shrinks: bool,
     ) -> list[T]:
-        """Digest the table in whatever parts its engine keeps it. `shrinks`: a digest is far smaller than its rows."""
+        """Digest the table in whatever parts its engine keeps it.
+
+        `shrinks`: a digest is far smaller than its rows.
+        """
         return [digest(self, self.batches(columns, rows))]
 
     def find(self, name: str, span: Span) -> str | None:
@@ -127,7 +130,9 @@ def table_of_frame(name: str, frame: Any, span: Span) -> Table:
 
 
 def header_row(rows: Sequence[Sequence[str]], wanted: Iterable[str]) -> int:
-    """The first row that names the most wanted columns; failing that, the first that is about as full as any."""
+    """The first row that names the most wanted columns; failing that, the first that is about as full
+    as any.
+    """
     names = set(wanted)
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     return max(

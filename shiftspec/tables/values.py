@@ -107,7 +107,8 @@ def _decimal_mark(texts: Sequence[str], decimal_comma: bool) -> str:
     if len(proofs) > 1:
         raise BadValue(
             max(proofs.values()),
-            f"`{texts[max(proofs.values())]}` and `{texts[min(proofs.values())]}` use different decimal marks",
+            f"`{texts[max(proofs.values())]}` and `{texts[min(proofs.values())]}` use different decimal "
+            "marks",
         )
     expected = "," if decimal_comma else "."
     doubtful = next((place for place, text in enumerate(texts) if ",."[expected == ","] in text), None)
@@ -239,7 +240,10 @@ class DateReader:
 
 
 def keys(columns: Sequence[Any]) -> Any:
-    """One text for each row of identifying columns, in which `63`, `63.0` and ` 63` agree. Null if any is blank."""
+    """One text for each row of identifying columns, in which `63`, `63.0` and ` 63` agree.
+
+    Null if any is blank.
+    """
     texts = [
         pc.replace_substring_regex(
             pc.utf8_trim_whitespace(simple(c).cast(pa.large_string())), r"^(-?\d+)[.,]0+$", r"\1"

@@ -1,6 +1,5 @@
 """Statements as a program over the cells of a space."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -8,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 from attrs import evolve, frozen
 
+from shiftspec.language.arithmetic import is_finite
 from shiftspec.language.expr import Curve, Expr, Mean, Number, Op, terms
 from shiftspec.language.spec import Fact, KnownLaw, Slack, Support
 from shiftspec.law.rows import Array, Rows, distinct
@@ -131,7 +131,10 @@ def _encode_tie(program: Program, tie: Tie) -> None:
 
 
 def _encode_summaries(program: Program, tie: Tie, values: Array) -> None:
-    """A tie also ties the mean of anything that it covers. That adds nothing true, but a stated mean then pins it."""
+    """A tie also ties the mean of anything that it covers.
+
+    That adds nothing true, but a stated mean then pins it.
+    """
     values, link = np.tile(values, 2)[tie.cells], tie.link
     (kinds, count), (pairs, outcomes) = (
         distinct([values], len(values)),
@@ -143,11 +146,9 @@ def _encode_summaries(program: Program, tie: Tie, values: Array) -> None:
         return
     if link.slack:
         slack = evolve(link.slack, kind="ratio") if link.slack.kind == "odds" else link.slack
-        return (
+        if count == 2:
             _encode_tie(program, evolve(tie, link=evolve(link, slack=slack), outcome=kinds))
-            if count == 2
-            else None
-        )
+        return
     for group in np.unique(tie.group):
         mine = tie.group == group
         if len(set(values[mine])) > 1 and len(parts := np.unique(tie.slices[mine])) > 1:
@@ -165,7 +166,7 @@ def _encode_summaries(program: Program, tie: Tie, values: Array) -> None:
 
 def _encode_fact(compiler: Compiler, fact: Fact) -> None:
     program, quantity, low, high = compiler.program, fact.quantity, fact.low, fact.high
-    if any(0 < abs(end) < SMALLEST_FACT for end in (low, high)):
+    if any(end and -SMALLEST_FACT < end < SMALLEST_FACT for end in (low, high)):
         raise OverBudget(f"a fact smaller than {SMALLEST_FACT:g} is beyond the precision of the search")
     if isinstance(quantity, Op) and quantity.name == "sqrt":
         quantity, low, high = quantity.args[0], max(low, 0) ** 2, high**2
@@ -175,7 +176,8 @@ def _encode_fact(compiler: Compiler, fact: Fact) -> None:
             for conditions in conditions_of(term):
                 compiler.chance(term.role, conditions)
         if any(isinstance(term, Curve) for term in terms(quantity)):
-            return  # left out of the program, which then bounds from outside; every world shown still obeys it
+            # Left out of the program, which then bounds from outside; every world shown still obeys it.
+            return
         form = compiler.form(quantity)
     except NotAlgebraic:
         return
@@ -187,7 +189,7 @@ def _encode_fact(compiler: Compiler, fact: Fact) -> None:
     rows = [
         combine((sign, form.top), (-sign * end, form.bottom))
         for sign, end in ((1, low), (-1, high))
-        if abs(end) < math.inf
+        if is_finite(end)
     ]
     if low == high:
         program.equal_zero.append(rows[0])

@@ -180,7 +180,10 @@ class Compiler:
         return value
 
     def tie_to_ranks(self, auroc: Form, positive: Array, negative: Array) -> None:
-        """Mann and Whitney's identity. It adds nothing true, but is linear once scores and prevalence are fixed."""
+        """Mann and Whitney's identity.
+
+        It adds nothing true, but is linear once scores and prevalence are fixed.
+        """
         both = positive + negative
         ranks, positives = np.cumsum(both) - both / 2, positive.sum()
         pairs = (ranks * positive).sum() - positives * positives / 2

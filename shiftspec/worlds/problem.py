@@ -162,7 +162,10 @@ class Problem:
     def any_world(
         self, quantity: Expr | None = None, trusting: bool = False, roomy: bool = False
     ) -> Witness | None:
-        """None if the search gave out. If `trusting`, any point of the program will do. A `roomy` one uses every cell it can."""
+        """None if the search gave out.
+
+        If `trusting`, any point of the program will do. A `roomy` one uses every cell it can.
+        """
         repairs, program = Budget(600), self.defined(quantity)
         program.positive += (
             [mass([cell + 1]) for cell in np.flatnonzero(self.possible).tolist()] if roomy else []
@@ -214,7 +217,7 @@ class Problem:
 
     def varies(self, quantity: Expr) -> bool:
         start = self.any_world(quantity)
-        value = start and self.value(quantity, start.near_edge(STEP_INSIDE))
+        value = None if start is None else self.value(quantity, start.near_edge(STEP_INSIDE))
         if start is None or value is None:
             return False
         return any(
@@ -256,7 +259,9 @@ class Problem:
                 return self.appraise(quantity, sign, witness, repairs)
 
             search.budget = Budget(budget / 20 + 100 * program.columns)
-            bound, best = search.maximise(top, form.bottom, appraise, start and appraise(start), ceiling)
+            bound, best = search.maximise(
+                top, form.bottom, appraise, appraise(start) if start else None, ceiling
+            )
             if bound > (best[0] + SHARP if best else -math.inf):
                 if best and (climbed := appraise(self.climb(quantity, sign, best[1], bound)[1])):
                     best = max(best, climbed, key=lambda found: found[0])

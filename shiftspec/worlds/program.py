@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from attrs import Factory, define, evolve, frozen
 
+from shiftspec.language.arithmetic import is_finite
 from shiftspec.language.expr import Number
 from shiftspec.law.rows import Array
 from shiftspec.worlds.statements import Link
@@ -116,7 +117,7 @@ class Program:
         equal: list[Linear] = []
         at_least: list[Linear] = []
         for column, (low, high) in box.shares.items():
-            ends = [(sign, end) for sign, end in ((1, low), (-1, high)) if abs(end) < math.inf]
+            ends = [(sign, end) for sign, end in ((1, low), (-1, high)) if is_finite(end)]
             rows: list[Linear] = [{column: sign, 0: -sign * end} for sign, end in ends]
             (equal if low == high else at_least).extend(rows[:1] if low == high else rows)
         for place, product in enumerate(self.products):
@@ -139,6 +140,6 @@ class Program:
                         (sign * a * b, UNIT),
                     )
                     for sign, a, b in corners
-                    if max(abs(a), abs(b)) < math.inf
+                    if is_finite(a) and is_finite(b)
                 ]
         return equal, at_least

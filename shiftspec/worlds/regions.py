@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 from attrs import frozen
 
+from shiftspec.language.arithmetic import is_finite
 from shiftspec.language.expr import (
     ZERO,
     Const,
@@ -116,7 +117,7 @@ def regions_of(variable: Variable, exprs: Sequence[Expr], extra_cuts: Iterable[N
     edges = sorted(
         {low, high, *(cut for cut in (*cuts_of(variable, tests), *extra_cuts) if low < cut < high)}
     )
-    pieces = [Region(edge, edge, True, True) for edge in edges[:1] if abs(edge) < math.inf]
+    pieces = [Region(edge, edge, True, True) for edge in edges[:1] if is_finite(edge)]
     for start, end in pairwise(edges):
         pieces += [Region(start, end, False, False), *[Region(end, end, True, True)] * (end < math.inf)]
     answers = _answers(
@@ -135,7 +136,9 @@ def regions_of(variable: Variable, exprs: Sequence[Expr], extra_cuts: Iterable[N
 
 
 def only_means_matter(exprs: Sequence[Expr]) -> bool:
-    """Whether real variables enter only through cuts and plain means, which the ends of regions can always meet."""
+    """Whether real variables enter only through cuts and plain means, which the ends of regions can
+    always meet.
+    """
     averaged = [part.of for part in walk(exprs) if isinstance(part, Mean)]
     parts = walk(averaged, lambda part: () if part.type.finite else operands(part))
     curved = any(

@@ -143,13 +143,13 @@ class Search:
                     for form in (product.result, product.factor)
                     if point
                 )
-                if bottom and abs(top / bottom - found[product.share][0]) < 1e-10:
+                if bottom and math.fabs(top / bottom - found[product.share][0]) < 1e-10:
                     found[product.share] = (top / bottom,) * 2
         return found
 
     def guesses(self, point: Array, box: Box) -> Iterator[Box]:
         """Ways to fix the loose shares, as suggested by a point of the relaxation."""
-        loose, tried = self.loose_shares(box), []
+        loose, tried = self.loose_shares(box), list[dict[int, float]]()
         products = [p for p in self.program.products if p.share in box.shares and p.share in set(loose)]
         ratios = [
             (p.share, at(p.result, point) / size)
@@ -158,7 +158,8 @@ class Search:
         ]
         for suggested in (dict(reversed(ratios)), dict(ratios), {}):
             values = {
-                s: float(np.clip(suggested.get(s, point[s]), *map(float, box.shares[s]))) for s in loose
+                s: float(min(max(suggested.get(s, point[s]), box.shares[s][0]), box.shares[s][1]))
+                for s in loose
             }
             values |= {s: float(values[s] > 0.5) for s in values.keys() & self.program.whole}
             if not any(all(abs(values[s] - old[s]) < 1e-12 for s in values) for old in tried):
@@ -250,8 +251,8 @@ class Search:
                 if turn and settled(-above):
                     break
                 box = self.tightened(parent, shares, 1) if shares else parent
-                cone = box and self.cone(box)
-                inside = cone and cone.inside()
+                cone = None if box is None else self.cone(box)
+                inside = None if cone is None else cone.inside()
                 if box is None or cone is None or inside is None:
                     heapq.heappop(queue)
                     continue

@@ -65,7 +65,10 @@ class Space:
 
 @frozen
 class Shape:
-    """How to make a space smaller or different. `merged` variables copy another, or with None are constant."""
+    """How to make a space smaller or different.
+
+    `merged` variables copy another, or with None are constant.
+    """
 
     variant: int = 0
     merged: Mapping[Variable, Variable | None] = Factory(dict)
@@ -91,7 +94,7 @@ def relevant_variables(exprs: Sequence[Expr], observed: Iterable[Expr]) -> tuple
     An output with an input that is not finite, and that nothing else mentions, can be anything.
     """
     found = dict.fromkeys(base_variables(exprs))
-    seen, pending = [], list(observed)
+    seen, pending = list[Expr](), list(observed)
     while True:
         reached = {v for v in walk(found, causes) if isinstance(v, Variable)}
         bearing = [e for e in pending if not reached.isdisjoint(walk([e], causes))]
@@ -269,7 +272,7 @@ class _Builder:
     def reach(self) -> Number:
         """Far enough out to meet any stated mean, and to land on both sides of any test."""
         squares = [
-            abs(f.high) ** 0.5
+            math.fabs(f.high) ** 0.5
             for f in self.facts
             if isinstance(f.quantity, Mean) and getattr(f.quantity.of, "name", "") == "^"
         ]
@@ -281,7 +284,9 @@ class _Builder:
         ]
         numbers = [*squares, *plain, *(part.value for part in walk(self.exprs) if isinstance(part, Const))]
         return Fraction(
-            math.ceil((40 if self.entangled else 8) * max([1, *(abs(n) for n in numbers if abs(n) < 1e9)]))
+            math.ceil(
+                (40 if self.entangled else 8) * max([1, *(n for n in map(math.fabs, numbers) if n < 1e9)])
+            )
         )
 
     def build(self, most: int) -> Space:

@@ -171,7 +171,8 @@ def blind_to(hidden: Iterable[Variable], statements: Iterable[Statement]) -> lis
 def idle_variables(statements: Sequence[Statement], exprs: Iterable[Expr]) -> frozenset[Variable]:
     """Variables that can be constant in every world without changing what is possible for the others.
 
-    Nothing asks about them, states anything of them, or conditions on them, and summing them out of a link keeps it.
+    Nothing asks about them, states anything of them, or conditions on them, and summing them out of a link
+    keeps it.
     """
     links = [s for s in statements if isinstance(s, Link)]
     needed = set(

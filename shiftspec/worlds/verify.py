@@ -99,7 +99,9 @@ def _obeys(world: World, assumption: Assumption, roles: Iterable[Role]) -> bool:
         case Diagram():
             stable = ((variable, parents) for variable, parents in body.parents if variable in body.stable)
             return all(_follows(world[role], body) for role in (world if body.stable else roles)) and all(
-                _agree(*(_table(rows, [variable], parents) for rows in world.values()))
+                _agree(
+                    _table(world["source"], [variable], parents), _table(world["target"], [variable], parents)
+                )
                 for variable, parents in stable
             )
     return True
@@ -136,9 +138,13 @@ def fits(world: World, setting: Setting) -> bool:
         sum((rows.weight * (rows.weight > 1e-12) for rows in world.values()), np.zeros(len(target)))
     )
     for output in target.columns:
-        if isinstance(output, Variable) and output.inputs and all(map(target.has, output.inputs)):
-            if any(len(values) > 1 for values in _table(either, [output], output.inputs).values()):
-                return False
+        if (
+            isinstance(output, Variable)
+            and output.inputs
+            and all(map(target.has, output.inputs))
+            and (any(len(values) > 1 for values in _table(either, [output], output.inputs).values()))
+        ):
+            return False
     return all(_has_its_facts(world, domain, setting) for domain in setting.domains) and all(
         _obeys(world, assumption, setting.roles_of(assumption))
         for assumption in setting.assumptions
