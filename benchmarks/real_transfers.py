@@ -25,20 +25,39 @@ def truths(text, folder):
     }
 
 
+def warning(text, folder, answer, true):
+    """Had the user claimed just enough for the truth to fail it, would the tipping point have warned?"""
+    low, high = answer.interval
+    claim = (
+        f"{answer.name} >= {(true + low) / 2:.4f}"
+        if true < low
+        else f"{answer.name} <= {(true + high) / 2:.4f}"
+    )
+    spec = shiftspec.parse(re.sub(r"^claim .*$", "", text, flags=re.M) + f"claim {claim}", folder=folder)
+    points = shiftspec.run(spec).claims[0].tipping_points
+    if not points or not points[0].yardsticks:
+        return f"no yardstick; tips at {points[0].at:.2f}" if points and points[0].at else "no tipping point"
+    point = points[0]
+    return f"{'yes' if point.is_exceeded else 'no'}: tips at {point.at:.2f}, yardstick {point.yardsticks[0].size:.2f}"
+
+
 def main(data):
     print(
-        "| Task | Claim | Verdict | Answer | 95% interval | Truth | Covered |\n| --- | --- | --- | --- | "
-        "--- | --- | --- |"
+        "| Task | Claim | Verdict | Answer | 95% interval | Truth | Covered | Warned |\n" + "| --- " * 8 + "|"
     )
     for path in sorted((Path(__file__).parent / "real").glob("*.shift")):
         text, folder = path.read_text(), data / path.name.partition(".")[0]
         truth = truths(text, folder)
         for answer in shiftspec.run(shiftspec.parse(text, folder=folder)).claims:
             ends, true = answer.interval, truth[answer.name]
-            covered = "" if ends is None else "yes" if ends[0] <= true <= ends[1] else "**no**"
+            missed = ends and not ends[0] <= true <= ends[1]
+            cells = [path.stem, answer.name, answer.verdict, headline(answer), span(ends) if ends else ""]
+            cells += [f"{true:.3f}", "**no**" if missed else "yes" * bool(ends)]
             print(
-                f"| {path.stem} | {answer.name} | {answer.verdict} | {headline(answer)} | "
-                f"{span(ends) if ends else ''} | {true:.3f} | {covered} |"
+                "|",
+                " | ".join([*cells, warning(text, folder, answer, true) if missed else ""]),
+                "|",
+                flush=True,
             )
 
 

@@ -62,10 +62,12 @@ def written(folder, scenario, rows, claims=CLAIMS, chunk=2_000_000):
     return folder / "spec.shift"
 
 
+def peer_python(script):
+    subprocess.run(["uv", "sync", "-q", "--script", script], check=True)
+    return subprocess.check_output(["uv", "python", "find", "--script", script], text=True).strip()
+
+
 def peer_command(peers, script, folder, *options):
-    python = subprocess.run(
-        ["uv", "python", "find", "--script", peers / script], capture_output=True, text=True, check=True
-    ).stdout.strip()
     files = [
         "--source",
         folder / "old.parquet",
@@ -76,7 +78,15 @@ def peer_command(peers, script, folder, *options):
         "--label",
         "y",
     ]
-    return [python, peers / script, *files, "--threshold", "0.4", "--intervals", *options]
+    return [
+        peer_python(peers / script),
+        peers / script,
+        *files,
+        "--threshold",
+        "0.4",
+        "--intervals",
+        *options,
+    ]
 
 
 def main(peers):
@@ -109,7 +119,6 @@ def main(peers):
         folder = Path(name)
         for work, scenario, rows, script, options in contests:
             spec = written(folder, scenario, rows)
-            subprocess.run(["uv", "sync", "-q", "--script", peers / script], check=True)
             report(
                 work,
                 script[4:-3],

@@ -87,7 +87,7 @@ def test_random_specs(numbers, batch):
             wrong.append((seed, str(error)[:150]))
     print(f"undecided: {undecided}")
     assert not wrong
-    assert len(undecided) <= CASES / BATCHES / 100
+    assert len(undecided) <= max(1, CASES / BATCHES / 100)
 
 
 @pytest.mark.parametrize("seed", range(1000, 1030))

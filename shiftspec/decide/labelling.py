@@ -102,10 +102,11 @@ def labels_needed(study: Study, question: Question, answer: Answer) -> LabelAdvi
         pool = [
             study.executor.drawn[seen.name].size
             for seen in study.answerer.judge.setting.observations
-            if seen.role == "target"
+            if seen.role == "target" and seen.name in study.executor.drawn
         ]
         if (
-            found
+            pool
+            and found
             and found.gap
             and (fit := found.main).gap
             and fit.rows

@@ -10,6 +10,7 @@ from shiftspec.decide.study import Study
 from shiftspec.findings import Answer, Ends, TippingPoint
 from shiftspec.identify.questions import Question
 from shiftspec.identify.slackening import Kind, kinds_for
+from shiftspec.language.expr import Curve, terms
 from shiftspec.language.spec import (
     Assumption,
     Diagram,
@@ -128,7 +129,9 @@ def _point(
     own = answer.interval or answer.bounds or (answer.value is not None and (answer.value, answer.value))
     if requirement is None or not own:
         return None
-    curve = {start: own}
+    curve, subject = {start: own}, question.subject
+    # Each step on a curve is a search, so there three digits must do.
+    has_curve = not isinstance(subject, Factor) and any(isinstance(term, Curve) for term in terms(subject))
     scaled, unscaled = (float, float) if kind == "tv" else (math.log, math.exp)
 
     def margin_at(place: float) -> float:
@@ -146,7 +149,7 @@ def _point(
             scaled(start),
             1.0 if kind == "tv" else math.log(max(WIDEST, 2 * start)),
             margin(requirement, own),
-            1e-3 if answer.interval else 1e-8,
+            1e-3 if answer.interval or has_curve else 1e-8,
         )
     except LookupError:
         return None

@@ -7,6 +7,10 @@ class OverBudget(Exception):
     """The message says which limit was reached."""
 
 
+class Unreliable(OverBudget):
+    """One program could not be solved; others may be."""
+
+
 @define
 class Budget:
     """Counted in matrix entries, not seconds, so that the same spec always gets the same answer."""

@@ -10,15 +10,15 @@ import numpy as np
 
 from shiftspec.language.expr import Number
 from shiftspec.law.rows import Array
-from shiftspec.worlds.budget import Budget, OverBudget
+from shiftspec.worlds.budget import Budget, Unreliable
 from shiftspec.worlds.program import UNIT, Box, Linear, Program, at, combine
 
 LARGEST_SCALE = 1e11
 _Status = highspy.HighsModelStatus
+# Not `threads`: HiGHS has one pool for the process, and fails a solver that asks for another size.
 _OPTIONS: dict[str, bool | str | int | float] = {
     "output_flag": False,
     "presolve": "off",
-    "threads": 1,
     "small_matrix_value": 1e-12,
     "dual_feasibility_tolerance": 1e-10,
 }
@@ -102,7 +102,7 @@ class Cone:
             if status in (_Status.kInfeasible, _Status.kUnbounded):
                 return (-math.inf if status == _Status.kInfeasible else math.inf), None
             self.highs.clearSolver()
-        raise OverBudget("its numbers are too far apart in size to solve reliably")
+        raise Unreliable("its numbers are too far apart in size to solve reliably")
 
     def maximum(self, top: Linear, bottom: Linear = UNIT) -> tuple[float, Array | None]:
         """Of `top / bottom` where `bottom` is positive (Charnes and Cooper, 1962)."""
@@ -121,7 +121,10 @@ class Cone:
         ratios = tops[bottoms > 1e-7] / bottoms[bottoms > 1e-7]
         for side, sign in enumerate((-1, 1)):
             if not (sign * (ratios - known[side]) > -1e-10).any():
-                value, point = self.maximum(combine((sign, top)), bottom)
+                try:
+                    value, point = self.maximum(combine((sign, top)), bottom)
+                except Unreliable:
+                    continue  # the known end still holds
                 ends[side] = sign * value
                 self.visited = self.visited if point is None else np.vstack([self.visited[-100:], point])
         return ends[0], ends[1]

@@ -1,0 +1,41 @@
+"""Repairs, refutations and large specs."""
+
+import pytest
+
+from helpers import check
+from large_specs import large_specs
+
+OPEN = """variable y: binary; variable site: {a, b}; model risk predicts y { inputs site }
+source old { observes y, site, risk }
+target new { observes site, risk }
+claim accuracy
+"""
+
+
+def test_each_repair_works_when_pasted():
+    (answer,) = check(OPEN).claims
+    kinds = [repair.kind for repair in answer.finding.repairs]
+    assert kinds == sorted(kinds, key=["label", "record", "look up", "assume"].index)
+    assert {"label", "assume"} <= set(kinds)
+    for repair in answer.finding.repairs:
+        block = f"{repair.place} {{"
+        text = OPEN.replace(block, f"{block} {repair.line};") if repair.place else OPEN + repair.line
+        assert check(text).claims[0].verdict == "identified"
+
+
+def test_a_refutation_gives_the_least_slack():
+    text = (
+        "variable y: binary; source old { P(y = 1) = 0.2 }; target new { P(y = 1) = 0.5 }; claim P(y = 1)\n"
+    )
+    (answer,) = check(text + "assume invariant P(y)").claims
+    assert answer.verdict == "refuted"
+    assert "within odds 4" in answer.repairs[0]  # from 1:4 to 1:1
+    assert check(text + answer.repairs[0]).claims[0].exact == "1/2"
+
+
+@pytest.mark.parametrize("name", large_specs(3))
+def test_two_hundred_variables(name):
+    text, verdicts = large_specs(200)[name]
+    (answer,) = check(text).claims
+    assert answer.verdict in verdicts
+    assert answer.verdict == "identified" or answer.worlds[0].value < answer.worlds[1].value
