@@ -137,3 +137,9 @@ def test_a_threshold_is_chosen_for_the_cost():
 def test_answers_say_what_they_used_of_the_target():
     assert run(LABELLED + "claim accuracy", new=scored(50)).claims[0].target_information == "labels"
     assert SCENARIOS["linear"].run(300, 0, ["accuracy"]).claims[0].target_information == "unlabelled rows"
+
+
+def test_missing_at_random_has_a_tipping_point_too():
+    scenario = SCENARIOS["design: verified at random"]
+    (point,) = scenario.run(2000, 0, ["accuracy >= 0.65"]).claims[0].tipping_points
+    assert point.at > 1.2

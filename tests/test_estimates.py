@@ -109,3 +109,22 @@ def test_twelve_margins_of_ten_levels_need_no_joint_table():
         variable y: binary; source old {{}}; target new {{ {margins} }}
         assume invariant P(y | x); assume tilted by {", ".join(names)}; claim P(y = 1)"""
     assert run(text, old=rows).claims[0].value == pytest.approx(rows["y"].mean(), abs=0.01)
+
+
+@pytest.mark.parametrize("claim", ["mse", "E[abs(y - 3 * x)]", "E[y^2 - 2 * x * y + x^2]"])
+def test_in_a_gap_a_loss_may_be_zero_or_anything(claim):
+    x = np.random.default_rng(0).uniform(size=400)
+    text = f"""variable x, y: real; model m predicts y {{ formula 5 + 2 * x }}; source old {{}}; target new {{}}
+        assume invariant P(y | x); claim {claim}"""
+    (answer,) = run(
+        text, old={"x": x, "y": x + np.resize([-1, 1], 400)}, new={"x": np.append(x, x + 9)}
+    ).claims
+    assert answer.bounds == (pytest.approx(answer.covered.value / 2, rel=0.02), np.inf)
+
+
+def test_slack_in_tv_may_move_a_number_anywhere():
+    text = """variable y: real in [-5, 5]; variable site: {a, b}; model m predicts y { formula 1 }
+        source old {}; target new {}; assume invariant P(y | site) within tv 0.25; claim mse"""
+    sites = ["a", "a", "b", "b"] * 100
+    (answer,) = run(text, old={"site": sites, "y": [-1, 3] * 200}, new={"site": sites}).claims
+    assert answer.bounds == pytest.approx((0.75 * 4, 0.75 * 4 + 0.25 * 36))

@@ -39,3 +39,9 @@ def test_two_hundred_variables(name):
     (answer,) = check(text).claims
     assert answer.verdict in verdicts
     assert answer.verdict == "identified" or answer.worlds[0].value < answer.worlds[1].value
+
+
+def test_all_levels_of_an_outcome_are_written_as_the_outcome():
+    text = """variable y: {a, b, c}; model m predicts y; assume invariant P(y | m); claim auroc
+        source old { observes y, m }; target new { observes m }"""
+    assert "P_old(y | m)" in check(text).claims[0].reasoning.formulas[0]

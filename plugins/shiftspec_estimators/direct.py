@@ -19,9 +19,9 @@ from shiftspec.plugin import (
 from shiftspec_estimators.shapes import opening
 
 
-def reweightings(law: Law, step: Take, plan: Plan, slack: Slack) -> Worlds:
+def reweightings(law: Law, step: Take, slack: Slack) -> Worlds:
     """Slack lets the rows at each value of what is given trade weight."""
-    law = padded(law, step.factor.given, plan.tests) if slack.kind == "tv" else law
+    law = padded(law, step.factor.given) if slack.kind == "tv" else law
     return Reweighting(law, law.rows.groups(step.factor.given)[0], slack)
 
 
@@ -30,7 +30,7 @@ def whole_factor(law: Law, step: Take, plan: Plan) -> Law:
     finite = [expr for expr in step.factor.variables if expr.type.finite]
     law = normalised(condensed(law, list(dict.fromkeys([*plan.keep, *finite])), plan.tests))
     return evolve(
-        law, vary=partial(reweightings, law, step, plan) if set(step.factor.given) <= set(finite) else None
+        law, vary=partial(reweightings, law, step) if set(step.factor.given) <= set(finite) else None
     )
 
 

@@ -42,7 +42,7 @@ def by_calibration(upstream: Law, donor: Sample, step: Take, plan: Plan, ratio: 
     law = calibrated(upstream, donor, ratio, basis, plan.keep, plan.tests)
     # Slack on a factor is at most that slack on the whole law, which gives outer bounds.
     positive = normalised(law.reweighted(np.maximum(law.rows.weight, 0), law.pullback))
-    return evolve(law, vary=partial(reweightings, positive, evolve(step, factor=Factor(plan.keep)), plan))
+    return evolve(law, vary=partial(reweightings, positive, evolve(step, factor=Factor(plan.keep))))
 
 
 def doubly_robust(upstream: Law, donor: Sample, step: Take, plan: Plan, seed: int) -> Law:

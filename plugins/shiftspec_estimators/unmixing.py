@@ -280,7 +280,7 @@ def _with_slack(mixes: Sequence[Mix], step: Unmix, plan: Plan, slack: Slack) -> 
     if (
         slack.kind == "tv"
     ):  # mass may move to values never seen, whose features could be any that occur in the stratum
-        whole = padded(law, groups, plan.tests, copies=width)
+        whole = padded(law, groups, copies=width)
         extra = whole.rows.take(slice(len(law.rows), None))
         stratum = _places(
             extra, seen.rows.take(np.array([mix.views[0].seen_rows[0] for mix in mixes])), step.strata

@@ -185,13 +185,16 @@ class Answerer:
         if isinstance(self.judge.settled_by_facts(quantity, quickly=True), Identified):
             return self.judge.range_of(question)
         choice = question.claim.using and self.executor.registry.named(question.claim.using)
+        found: dict[object, tuple[Ends, Ends]] = {}
         for route, chosen in product(
             self.judge.planner.routes(quantity, loose=True)[:MOST_ROUTES], dict.fromkeys([choice, None])
         ):
             with suppress(Undefined, Uncovered, Unreachable, Refusal, PluginFault):
-                found = self.attempt(question, route, chosen)
-                return found.bounds, found.interval
-        return outer_range(self, question, quantity)
+                if route.uses not in found:
+                    estimated = self.attempt(question, route, chosen)
+                    found[route.uses] = estimated.bounds, estimated.interval
+        narrowest = min(found.values(), key=lambda ends: ends[1][1] - ends[1][0], default=None)
+        return narrowest or outer_range(self, question, quantity)
 
     def attempt(self, question: Question, route: Route, choice: Choice | None) -> Estimate:
         found = estimate(self.executor, route, question.conditions, choice)

@@ -7,7 +7,7 @@ import numpy as np
 from shiftspec.language.expr import Expr
 from shiftspec.law.rows import UNKNOWN, Array, Rows, first_of_each
 from shiftspec.law.sample import Influence, Law, Worlds
-from shiftspec.law.unseen import FAR, candidate_values
+from shiftspec.law.unseen import FAR, candidate_values, turning_points
 
 
 def unknown_column(expr: Expr, length: int) -> Array:
@@ -27,8 +27,10 @@ def is_unknown(expr: Expr, values: Array) -> Array:
 class Completions:
     """Each row with an unknown value becomes one row for each candidate, and a world picks among them."""
 
-    def __init__(self, inner: Worlds, unknown: Sequence[Expr], tests: Sequence[Expr]) -> None:
-        self.inner, self.unknown = inner, unknown
+    def __init__(
+        self, inner: Worlds, unknown: Sequence[Expr], tests: Sequence[Expr], losses: Sequence[Expr]
+    ) -> None:
+        self.inner, self.unknown, self.losses = inner, unknown, losses
         rows = inner.centre.rows
         self.parent, self.count = np.arange(len(rows)), len(rows)
         self.far = np.zeros(len(rows), bool)
@@ -41,18 +43,7 @@ class Completions:
 
     def expand(self, rows: Rows, expr: Expr, tests: Sequence[Expr]) -> Rows:
         lacking, fixed = is_unknown(expr, rows[expr]), candidate_values(expr, tests)
-        # A loss is least where the outcome meets the prediction, so each row's own numbers are candidates
-        # too.
-        own = (
-            []
-            if expr.type.finite or expr.type.vector
-            else [
-                np.nan_to_num(rows[e])
-                for e in rows.columns
-                if e != expr and e.type.kind == "real" and not e.type.vector
-            ]
-        )
-        own = [*own, np.zeros(len(rows))] * (not expr.type.finite and not expr.type.vector)
+        own = turning_points(rows, expr, self.losses) if not (expr.type.finite or expr.type.vector) else []
         repeats = np.where(lacking, len(own) + len(fixed), 1)
         index = np.repeat(np.arange(len(rows)), repeats)
         choice = np.arange(len(index)) - np.repeat(np.cumsum(repeats) - repeats, repeats)

@@ -11,7 +11,7 @@ from shiftspec.estimate.completions import Completions, is_unknown, unknown_colu
 from shiftspec.estimate.registry import Choice, PluginFault, Registry
 from shiftspec.estimate.support import Gap, find_gap
 from shiftspec.language.diagnostics import SpecError, fault
-from shiftspec.language.expr import Expr, base_variables
+from shiftspec.language.expr import Expr, base_variables, op
 from shiftspec.language.printing import show, show_all
 from shiftspec.language.spec import Factor, Slack
 from shiftspec.law.borrowing import Uncovered
@@ -19,6 +19,7 @@ from shiftspec.law.cells import condensed
 from shiftspec.law.rows import UNKNOWN, Array, Rows, is_blank
 from shiftspec.law.sample import Evidence, Influence, Law, Mixture, Only, Sample, Worlds, normalised
 from shiftspec.learn.fitting import as_sample
+from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Plan, Reweight, Setting, Step, Take, Unmix
 from shiftspec.plugin import StatedMeans, Tally, Unreachable
 
@@ -456,12 +457,14 @@ class Executor:
                 main = Mixture(parts, plan.keep)
                 main = Only(main.centre) if all(isinstance(part, Only) for _, part in parts) else main
             assert main is not None
+            moves_anywhere = slack is not None and slack.kind == "tv"
             unknown = [
                 expr
                 for expr in plan.keep
-                if self.may_be_unknown(expr, gap) and is_unknown(expr, main.centre.rows[expr]).any()
+                if (self.may_be_unknown(expr, gap) or (moves_anywhere and expr.type.kind == "real"))
+                and is_unknown(expr, main.centre.rows[expr]).any()
             ]
-            return Completions(main, unknown, plan.tests) if unknown else main
+            return Completions(main, unknown, plan.tests, self.losses) if unknown else main
 
         return Fit(
             worlds(None),
@@ -473,6 +476,17 @@ class Executor:
             among,
             has_gradient,
         )
+
+    @property
+    def losses(self) -> list[Expr]:
+        """All that may be asked of a fit: the claims, and each real prediction's error."""
+        spec = self.setting.spec
+        real = [model for model in spec.models.values() if model.outcome.type.kind == "real"]
+        claimed = (claim.subject for claim in spec.claims if not isinstance(claim.subject, Factor))
+        return [
+            *(op("-", model.output, model.outcome) for model in real),
+            *(expanded(quantity, spec.models) for quantity in claimed),
+        ]
 
     def may_be_unknown(self, expr: Expr, gap: Gap | None) -> bool:
         """A blank covariate is a value like any other, and so is the output of a model that abstains."""

@@ -175,7 +175,8 @@ def with_nothing_assumed(answerer: "Answerer", question: Question, quantity: Exp
             return None
         choice = executor.registry.named(Using("direct", (), question.claim.span))
         fits |= dict.fromkeys(
-            wanted, Fit(Completions(worlds, unknown, executor.tests) if unknown else worlds, choice)
+            wanted,
+            Fit(Completions(worlds, unknown, executor.tests, executor.losses) if unknown else worlds, choice),
         )
     found = Estimate(quantity, fits, question.conditions, executor.setting.spec.confidence)
     found.point(0).value  # noqa: B018 (raises if the quantity is undefined)

@@ -100,6 +100,17 @@ class Nodes:
             ]
         )
 
+    def whole_variables(self, mask: int) -> int:
+        """Tests of every level of a variable are that variable."""
+        tested: dict[Expr, int] = {}
+        for bit, expr in zip(bits(mask), self.listed(mask), strict=True):
+            if isinstance(expr, Op) and expr.name == "=" and (variable := pinned_by(expr)) is not expr:
+                tested[variable] = tested.get(variable, 0) | bit
+        for variable, tests in tested.items():
+            if tests.bit_count() == len(variable.type.levels) and not variable.type.open:
+                mask = mask & ~tests | self.node(variable)
+        return mask
+
     def need(self, term: Term) -> tuple[int, int]:
         """A term has its value once we know the law of the first nodes, given the second."""
         given = self.of(pinned_by(condition) for condition in term.given)

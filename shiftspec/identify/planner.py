@@ -92,7 +92,7 @@ class Planner:
         everything, given = 0, -1
         for of, conditions in map(self.nodes.need, wanted):
             everything, given = everything | of | conditions, given & conditions
-        return everything & ~given, given
+        return self.nodes.whole_variables(everything & ~given), given
 
     def ways(
         self, role: Role, goal: int, given: int, conditions: Sequence[Expr], loose: bool
