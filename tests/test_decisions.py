@@ -141,5 +141,5 @@ def test_answers_say_what_they_used_of_the_target():
 
 def test_missing_at_random_has_a_tipping_point_too():
     scenario = SCENARIOS["design: verified at random"]
-    (point,) = scenario.run(2000, 0, ["accuracy >= 0.65"]).claims[0].tipping_points
-    assert point.at > 1.2
+    (point,) = scenario.run(2000, 0, ["accuracy >= 0.62"]).claims[0].tipping_points
+    assert 1.2 < point.at < 5

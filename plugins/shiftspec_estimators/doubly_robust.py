@@ -24,7 +24,7 @@ from shiftspec.plugin import (
     outcomes_of,
 )
 from shiftspec_estimators.direct import reweightings
-from shiftspec_estimators.shapes import is_small, not_one_factor, not_shared, two_sides
+from shiftspec_estimators.shapes import is_small, not_reweightable, two_sides
 
 
 def fitted_chances(upstream: Law, donor: Sample, step: Take, ratio: Array, seed: int) -> Conditional:
@@ -59,11 +59,7 @@ class DoublyRobust:
     """Cross-fits an outcome model and a density ratio; it is right if either is."""
 
     def declines(self, plan: Plan) -> str | None:
-        return (
-            not_one_factor(plan)
-            if plan.borrowed is None or plan.partial
-            else not_shared(plan.borrowed, plan.keep)
-        )
+        return not_reweightable(plan)
 
     def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
         return doubly_robust(*two_sides(plan, samples), plan, seed)

@@ -55,3 +55,9 @@ def two_sides(plan: Plan, samples: Samples) -> tuple[Law, Sample, Take]:
     first, second = plan.steps
     assert isinstance(first, Take) and isinstance(second, Take)
     return opening(plan, samples[first].law), samples[second], second
+
+
+def not_reweightable(plan: Plan) -> str | None:
+    if plan.borrowed is None or plan.partial:
+        return not_one_factor(plan)
+    return not_shared(plan.borrowed, plan.keep)

@@ -4,7 +4,7 @@ import numpy as np
 from attrs import field, frozen, validators
 
 from shiftspec.plugin import Array, Evidence, Influence, Law, Plan, Rows, Samples, as_sample, discriminate
-from shiftspec_estimators.shapes import not_one_factor, not_shared, two_sides
+from shiftspec_estimators.shapes import not_reweightable, two_sides
 
 
 @frozen
@@ -16,11 +16,7 @@ class ImportanceWeighting:
     clip: float = field(default=np.inf, validator=validators.gt(0))
 
     def declines(self, plan: Plan) -> str | None:
-        return (
-            not_one_factor(plan)
-            if plan.borrowed is None or plan.partial
-            else not_shared(plan.borrowed, plan.keep)
-        )
+        return not_reweightable(plan)
 
     def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
         upstream, donor, step = two_sides(plan, samples)

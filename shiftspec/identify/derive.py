@@ -5,7 +5,7 @@ supplies P(new | rest) because `new` is independent of whatever in `rest` that f
 """
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
@@ -18,6 +18,7 @@ from shiftspec.plan import Step
 
 MOST_STATES = 3000
 MOST_SINGLES = 12
+MOST_ALIKE = 4
 
 
 @frozen(eq=False)
@@ -89,7 +90,7 @@ class Deriver:
             for bit in bits(known.whole & ~known.given):
                 supplies[bit].append(known)
         reachable = self.reachable(settled, knowns)
-        order, seen = count(), set[tuple[int, int]]()
+        order, seen, given_out = count(), set[tuple[int, int]](), Counter[int]()
         queue: list[tuple[tuple[int, int, int, int], int, tuple[Use, ...], int]] = [
             ((0, 0, 0, 0), goal, (), 0)
         ]
@@ -97,7 +98,9 @@ class Deriver:
             (weak, *_), goal, steps, uses = heapq.heappop(queue)
             goal = nodes.essential(goal & ~settled, self.known_only, given)
             if not goal:
-                yield Derivation(uses, steps[::-1], given)
+                given_out[uses] += 1
+                if given_out[uses] <= MOST_ALIKE:  # more would crowd out those on other assumptions
+                    yield Derivation(uses, steps[::-1], given)
                 continue
             state = goal, uses if self.exhaustive else 0
             if state in seen or not within(goal, reachable):

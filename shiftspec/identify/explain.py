@@ -167,6 +167,7 @@ def plain_meaning(assumption: Assumption, setting: Setting) -> str:
             return (
                 f"whether {body.variable.name} was recorded depends on "
                 f"{f'{_names(body.given)} alone' if body.given else 'nothing'}"
+                f"{', up to the slack' * bool(body.slack)}"
             )
         case Tilt():
             return f"{target} is {source} reweighted smoothly by {_names(body.terms)}"
