@@ -15,9 +15,6 @@ class Edit:
     end: int
     text: str
 
-    def applied_to(self, text: str) -> str:
-        return text[: self.start] + self.text + text[self.end :]
-
 
 def _insertion(spec: Spec, repair: Repair) -> Edit:
     text, title = spec.syntax.source.text, f"{repair.line} ({repair.meaning})"

@@ -19,7 +19,6 @@ from shiftspec.worlds.budget import Budget, OverBudget
 from shiftspec.worlds.program import UNIT, Box, Linear, Program, at, combine
 from shiftspec.worlds.simplex import Cone, rational
 
-CLOSE = 2e-8
 SHARP = 5e-7
 MOST_FACTORS_TIGHTENED = 400
 
