@@ -1,5 +1,6 @@
 """Conflicts that the linear program cannot see: with a known law, a curve, or a higher moment."""
 
+import math
 from collections.abc import Callable
 from itertools import permutations
 
@@ -7,7 +8,7 @@ from attrs import evolve
 
 from shiftspec.findings import Ends, Refuted
 from shiftspec.identify.numbers import bearing_on
-from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, base_variables, op, terms
+from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, base_variables, op, terms, variance
 from shiftspec.language.spec import Assumption, Domain, Fact
 from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting
@@ -25,6 +26,23 @@ def _without(setting: Setting, domain: Domain, fact: Fact) -> Setting:
         evolve(setting, target=fewer)
         if domain.role == "target"
         else evolve(setting, spec=evolve(setting.spec, source=fewer))
+    )
+
+
+def _is_free_spread(setting: Setting, fact: Fact) -> bool:
+    """A standard deviation that nothing but means bears on could be anything, and needs no search."""
+    variables = base_variables([fact.quantity])
+    if len(variables) != 1 or variables[0].type.limits != (-math.inf, math.inf) or fact.high < 0:
+        return False
+    lines = [
+        *(line.condition for domain in setting.domains for line in domain.supports),
+        *(other.quantity for domain in setting.domains for other in domain.facts if other is not fact),
+    ]
+    is_sd = any(fact.quantity == op("sqrt", variance(variables[0], (), d.role)) for d in setting.domains)
+    return is_sd and all(
+        isinstance(line, Mean) and line.of == variables[0] and not line.given
+        for line in lines
+        if variables[0] in base_variables([line])
     )
 
 
@@ -61,7 +79,7 @@ def clash(setting: Setting, allowed: Callable[[Setting, Expr], Ends | None]) -> 
         unseen = any(isinstance(term, Curve) for term in terms(quantity)) or not with_laws.isdisjoint(
             base_variables([quantity])
         )
-        if unseen or not only_means_matter([quantity]):
+        if unseen or not (only_means_matter([quantity]) or _is_free_spread(setting, fact)):
             ends = allowed(others := _without(setting, domain, fact), quantity)
             if ends and (
                 ends[0] > fact.high + 1e-6 * (1 + abs(ends[0]))

@@ -152,6 +152,7 @@ class Reweighting:
         scale, count = float(np.ptp(gain)) or 1.0, len(wanted)
         master = highspy.Highs()
         master.setOptionValue("output_flag", False)
+        master.setOptionValue("time_limit", 60.0)  # HiGHS can loop on a degenerate program
         master.addRows(
             count, wanted, wanted, 0, np.zeros(count, np.int32), np.zeros(0, np.int32), np.zeros(0)
         )

@@ -93,6 +93,8 @@ class Cone:
         scale = float(np.abs(costs).max()) or 1.0
         self.highs.changeColsCost(count, np.arange(count, dtype=np.int32), -costs / scale)
         for tolerance in (1e-9, 1e-9, 1e-7):
+            # From an old basis HiGHS can loop without counting an iteration. A fresh start gets through.
+            self.highs.setOptionValue("time_limit", self.highs.getRunTime() + 1 + 1e-4 * self.entries)
             self.highs.setOptionValue("primal_feasibility_tolerance", tolerance)
             self.highs.run()
             status = self.highs.getModelStatus()
