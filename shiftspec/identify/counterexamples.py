@@ -68,9 +68,15 @@ def _views(setting: Setting, statements: Sequence[Statement]) -> list[tuple[Obse
 
 def _draw(statements: Sequence[Statement], space: Space, setting: Setting, seed: int) -> Array | None:
     start = random_start(space, seed)
-    if any(isinstance(statement, Stated) for statement in statements):
-        problem = Problem(statements, space, partial(fits, setting=setting))
-        start = start * problem.possible
+    cells = _settled(start, statements, space, setting)
+    if cells is None and any(isinstance(statement, Stated) for statement in statements):
+        # Facts may force some cells to be empty. Finding which takes a search.
+        possible = Problem(statements, space, partial(fits, setting=setting)).possible
+        return None if possible.all() else _settled(start * possible, statements, space, setting)
+    return cells
+
+
+def _settled(start: Array, statements: Sequence[Statement], space: Space, setting: Setting) -> Array | None:
     for attempt in ([*statements], [s for s in statements if not (isinstance(s, Link) and s.slack)]):
         cells = settle(start, attempt, space)
         if cells is not None and cells[start > 0].min() > 1e-10 and fits(_world(space, cells), setting):
