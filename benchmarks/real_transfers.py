@@ -38,7 +38,10 @@ def warning(text, folder, answer, true):
     if not points or not points[0].yardsticks:
         return f"no yardstick; tips at {points[0].at:.2f}" if points and points[0].at else "no tipping point"
     point = points[0]
-    return f"{'yes' if point.is_exceeded else 'no'}: tips at {point.at:.2f}, yardstick {point.yardsticks[0].size:.2f}"
+    return (
+        f"{'yes' if point.is_exceeded else 'no'}: tips at {point.at:.2f}, "
+        f"yardstick {point.yardsticks[0].size:.2f}"
+    )
 
 
 def main(data):

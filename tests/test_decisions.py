@@ -44,7 +44,7 @@ def test_a_backtest_finds_the_site_that_differs():
     (answer,) = run(TWO + text, old=pd.concat(parts), new=new).claims
     missed = [part.value for part in answer.backtest if part.missed]
     assert "site = s0" in missed and len(missed) <= 2  # it also biases what the others are fitted on
-    assert 2 < answer.tipping_points[0].yardsticks[0].size
+    assert answer.tipping_points[0].yardsticks[0].size > 2
 
 
 def test_the_labels_advised_usually_decide():
@@ -72,7 +72,8 @@ def test_a_change_is_put_down_to_its_cause(mean, bias, cause):
 
 
 def test_abstaining_on_unfamiliar_rows():
-    text = """variable y: binary; variable x: real; model risk predicts y { abstains when unfamiliarity(x) > 0.9 }
+    text = """variable y: binary; variable x: real
+        model risk predicts y { abstains when unfamiliarity(x) > 0.9 }
         source old {}; target new {}; claim coverage"""
     assert run(text, old=population(3000, 0), new=population(3000, 1)).claims[0].value == pytest.approx(
         0.9, abs=0.025
@@ -112,7 +113,10 @@ def test_export_is_safe_and_its_weights_move_the_source_to_the_target(tmp_path):
     pd.DataFrame(population(2000, 1, 0.5)).drop(columns="y").assign(id="@a").to_csv(
         tmp_path / "new.csv", index=False
     )
-    text = 'source old { data "old.csv" }; target new { data "new.csv" }; assume invariant P(y | x); claim accuracy'
+    text = (
+        'source old { data "old.csv" }; target new { data "new.csv" }; assume invariant P(y | x); '
+        "claim accuracy"
+    )
     (spec := tmp_path / "a.shift").write_text(TWO + text)
     before = (tmp_path / "new.csv").read_bytes()
     assert cli("export", spec, "-o", tmp_path / "new.csv").exit_code == 2
@@ -129,7 +133,8 @@ def test_export_is_safe_and_its_weights_move_the_source_to_the_target(tmp_path):
 
 def test_a_threshold_is_chosen_for_the_cost():
     text = """variable y: binary; target new {}
-        model risk predicts y { threshold minimizing 4 * P(y = 1, decision(risk) = 0) + P(y = 0, decision(risk) = 1) }
+        model risk predicts y { threshold minimizing 4 * P(y = 1, decision(risk) = 0) +
+            P(y = 0, decision(risk) = 1) }
         claim sensitivity"""
     assert run(text, new=scored(20_000)).claims[0].thresholds["risk"] == pytest.approx(1 / 5, abs=0.06)
 

@@ -64,7 +64,10 @@ def test_counting_rows_into_cells_does_not_sway_a_test():
     def remembering(hull, exprs, count, binned=Hull.binned):
         bins = binned(hull, exprs, count)
         seen.append(
-            [np.bincount(b, s.weight) / s.weight.sum() for b, s in zip(bins, (hull.first, hull.second))]
+            [
+                np.bincount(b, s.weight) / s.weight.sum()
+                for b, s in zip(bins, (hull.first, hull.second), strict=True)
+            ]
         )
         return bins
 
@@ -114,8 +117,8 @@ def test_twelve_margins_of_ten_levels_need_no_joint_table():
 @pytest.mark.parametrize("claim", ["mse", "E[abs(y - 3 * x)]", "E[y^2 - 2 * x * y + x^2]"])
 def test_in_a_gap_a_loss_may_be_zero_or_anything(claim):
     x = np.random.default_rng(0).uniform(size=400)
-    text = f"""variable x, y: real; model m predicts y {{ formula 5 + 2 * x }}; source old {{}}; target new {{}}
-        assume invariant P(y | x); claim {claim}"""
+    text = f"""variable x, y: real; model m predicts y {{ formula 5 + 2 * x }}
+        source old {{}}; target new {{}}; assume invariant P(y | x); claim {claim}"""
     (answer,) = run(
         text, old={"x": x, "y": x + np.resize([-1, 1], 400)}, new={"x": np.append(x, x + 9)}
     ).claims

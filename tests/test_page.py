@@ -49,7 +49,10 @@ def test_the_page_lays_out_in_a_browser(page, tmp_path, width):
 
 
 def test_text_from_the_data_stays_text():
-    text = "variable y: binary; variable site: category; model risk predicts y; target new {}; claim brier by site"
+    text = (
+        "variable y: binary; variable site: category; model risk predicts y; target new {}; "
+        "claim brier by site"
+    )
     report = run(text, new=scored(100) | {"site": [MARKUP, "b"] * 50})
     for html in report.to_html(), report._repr_html_():
         assert "<img" not in html

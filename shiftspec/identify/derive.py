@@ -90,17 +90,18 @@ class Deriver:
             for bit in bits(known.whole & ~known.given):
                 supplies[bit].append(known)
         reachable = self.reachable(settled, knowns)
-        order, seen, given_out = count(), set[tuple[int, int]](), Counter[int]()
+        order, seen, loose_ones = count(), set[tuple[int, int]](), Counter[int]()
         queue: list[tuple[tuple[int, int, int, int], int, tuple[Use, ...], int]] = [
             ((0, 0, 0, 0), goal, (), 0)
         ]
         while queue and len(seen) < MOST_STATES:
             (weak, *_), goal, steps, uses = heapq.heappop(queue)
             goal = nodes.essential(goal & ~settled, self.known_only, given)
+            if weak and loose_ones[uses] >= MOST_ALIKE:
+                continue  # more would crowd out the bounds that other assumptions give
             if not goal:
-                given_out[uses] += 1
-                if given_out[uses] <= MOST_ALIKE:  # more would crowd out those on other assumptions
-                    yield Derivation(uses, steps[::-1], given)
+                loose_ones[uses] += bool(weak)
+                yield Derivation(uses, steps[::-1], given)
                 continue
             state = goal, uses if self.exhaustive else 0
             if state in seen or not within(goal, reachable):

@@ -1,6 +1,7 @@
 """A stream of raw batches to checked, typed rows, counted into cells when there are many."""
 
 import math
+import mmap
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -69,6 +70,14 @@ class Digest:
     def compress(self, tests: Sequence[Expr]) -> None:
         rows, count, squares = self.joined_up()
         self.parts = [_counted(rows, count, squares, tests)]
+
+
+def _own_copy(values: Array, dtype: Any) -> Array:
+    """A view would keep its whole batch alive, and the heap would not hand a freed copy back to the system."""
+    pages = mmap.mmap(-1, values.size * np.dtype(dtype).itemsize)
+    copy: Array = np.ndarray(values.shape, dtype, pages)
+    copy[...] = values
+    return copy
 
 
 def _join(arrays: Sequence[Array]) -> Array:
@@ -318,11 +327,12 @@ class Digester:
                     BadValue(pc.index(pc.is_null(clusters), True).as_py(), "the cluster is blank"),
                     self.design.span,
                 )
-        if self.digest.length > HALVE_PRECISION_PAST:
-            columns = {
-                v: c.astype(np.float32) if v.type.kind == "real" and v not in self.recipe.measured else c
-                for v, c in columns.items()
+        if self.digest.length and not self.recipe.shrinks:
+            many = self.digest.length > HALVE_PRECISION_PAST
+            steering = {
+                v for v in columns if many and v.type.kind == "real" and v not in self.recipe.measured
             }
+            columns = {v: _own_copy(c, np.float32 if v in steering else c.dtype) for v, c in columns.items()}
         self.digest.parts.append(
             (Rows(columns, weight), ones(len(weight)), weight if self.design.weight is None else weight**2)
         )
