@@ -73,7 +73,7 @@ class Digest:
 
 
 def _own_copy(values: Array, dtype: Any) -> Array:
-    """A view would keep its whole batch alive, and the heap would not hand a freed copy back to the system."""
+    """A view would keep its whole batch alive, and the heap would not give a freed copy back."""
     pages = mmap.mmap(-1, values.size * np.dtype(dtype).itemsize)
     copy: Array = np.ndarray(values.shape, dtype, pages)
     copy[...] = values
