@@ -125,16 +125,14 @@ class Augmented:
             add(theirs[part], residuals * (donor.weight[part] * fit.ratio[part] / lent)[:, None])
 
         def pullback(gradient: Array, influence: Influence) -> None:
-            table, expected, errors, model_variance = (
-                gradient.reshape(-1, width),
-                np.empty(len(mine)),
-                np.empty(len(theirs)),
-                0.0,
-            )
+            table, expected = gradient.reshape(-1, width), np.empty(len(mine))
             for part, chances, _ in self.pieces(fit.upstream, mine, gain):
                 expected[part] = np.einsum("ij,ij->i", chances, table[mine[part]])
             expected -= upstream @ expected / total
-            self.upstream.pull(expected / total, influence)
+            expected /= total
+            self.upstream.pull(expected, influence)
+            del expected  # at ten million rows, each such array counts
+            errors, model_variance = np.empty(len(theirs)), 0.0
             for part, _, slopes in self.pieces(fit.donor, theirs, gain):
                 values = table[theirs[part]] if slopes is None else worth(table[theirs[part]], slopes)
                 errors[part] = values[np.arange(len(values)), fit.observed[part]] - np.einsum(
@@ -146,11 +144,14 @@ class Augmented:
                     - np.einsum("ij,ij->i", doubt, values) ** 2
                 )
                 model_variance += float((donor.squares[part] * fit.ratio[part] ** 2) @ spread) / lent**2
-            errors -= (donor.weight * fit.ratio) @ errors / lent
-            errors *= fit.ratio / lent
+            errors -= np.einsum("i,i,i->", donor.weight, fit.ratio, errors) / lent
+            errors *= fit.ratio
+            errors /= lent
             influence.add(donor, errors)
             if not donor.exact:
-                influence.unseen += max(0.0, model_variance - float((donor.squares * errors) @ errors))
+                influence.unseen += max(
+                    0.0, model_variance - float(np.einsum("i,i,i->", donor.squares, errors, errors))
+                )
 
         return Law(rows.weighted(weight), pullback, (Evidence(donor, fit.ratio),), notes=self.upstream.notes)
 

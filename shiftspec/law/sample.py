@@ -73,7 +73,9 @@ class Sample:
         if self.exact:
             return 0.0, np.inf
         if self.cluster is None:
-            return float((self.squares * slopes) @ slopes) * self.size / max(self.size - 1, 1), np.inf
+            return float(np.einsum("i,i,i->", self.squares, slopes, slopes)) * self.size / max(
+                self.size - 1, 1
+            ), np.inf
         sums, sizes = (np.bincount(self.cluster, self.weight * values) for values in (slopes, slopes != 0))
         clusters = sizes.sum() ** 2 / max((sizes**2).sum(), 1e-300)
         # Large clusters pull the estimate towards themselves, and so hide their own spread (Bell and
