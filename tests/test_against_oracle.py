@@ -98,3 +98,8 @@ def test_names_and_order_change_nothing(seed):
     first, second = answer_to(case.statements()), answer_to(shuffled)
     assert (first.verdict, first.exact, first.uses) == (second.verdict, second.exact, second.uses)
     assert first.bounds == (second.bounds and pytest.approx(second.bounds, abs=1e-7))
+
+
+def test_a_conflict_that_the_solver_needs_a_second_try_for():
+    case = oracle.random_case(530, True)
+    check_with_numbers(case, answer_to(case.statements()))

@@ -71,18 +71,27 @@ def _draw(statements: Sequence[Statement], space: Space, setting: Setting, seed:
     cells = _settled(start, statements, space, setting)
     if cells is None and any(isinstance(statement, Stated) for statement in statements):
         # Facts may force some cells to be empty. Finding which takes a search.
-        possible = Problem(statements, space, partial(fits, setting=setting)).possible
-        return None if possible.all() else _settled(start * possible, statements, space, setting)
+        for regular in (False, True):
+            with suppress(*[NoWorld, OverBudget] * regular):
+                possible = Problem(
+                    statements, space, partial(fits, setting=setting), regular=regular
+                ).possible
+                if not possible.all():
+                    cells = _settled(start * possible, statements, space, setting)
+            if cells is not None:
+                break
     return cells
 
 
 def _settled(start: Array, statements: Sequence[Statement], space: Space, setting: Setting) -> Array | None:
-    for attempt in ([*statements], [s for s in statements if not (isinstance(s, Link) and s.slack)]):
-        cells = settle(start, attempt, space)
+    """A slack is met by having none, by luck, or by starting with the two domains close together."""
+    exact = [s for s in statements if not (isinstance(s, Link) and s.slack)]
+    close = np.array([start[0], np.where(start[0] > 0, start[0] ** 0.97 * start[1] ** 0.03, start[1])])
+    attempts = [(start, list(statements)), *[(start, exact), (close, exact)] * (len(exact) < len(statements))]
+    for first, lines in attempts:
+        cells = settle(first, lines, space)
         if cells is not None and cells[start > 0].min() > 1e-10 and fits(_world(space, cells), setting):
             return cells
-        if not any(isinstance(s, Link) and s.slack for s in statements):
-            break
     return None
 
 

@@ -15,10 +15,10 @@ from shiftspec.worlds.program import UNIT, Box, Linear, Program, at, combine
 
 LARGEST_SCALE = 1e11
 _Status = highspy.HighsModelStatus
+_ATTEMPTS = (1e-9, "off"), (1e-9, "off"), (1e-9, "on"), (1e-7, "off")
 # Not `threads`: HiGHS has one pool for the process, and fails a solver that asks for another size.
 _OPTIONS: dict[str, bool | str | int | float] = {
     "output_flag": False,
-    "presolve": "off",
     "small_matrix_value": 1e-12,
     "dual_feasibility_tolerance": 1e-10,
 }
@@ -92,10 +92,11 @@ class Cone:
         costs[list(objective)] = [float(value) for value in objective.values()]
         scale = float(np.abs(costs).max()) or 1.0
         self.highs.changeColsCost(count, np.arange(count, dtype=np.int32), -costs / scale)
-        for tolerance in (1e-9, 1e-9, 1e-7):
+        for tolerance, presolve in _ATTEMPTS:
             # From an old basis HiGHS can loop without counting an iteration. A fresh start gets through.
             self.highs.setOptionValue("time_limit", self.highs.getRunTime() + 1 + 1e-4 * self.entries)
             self.highs.setOptionValue("primal_feasibility_tolerance", tolerance)
+            self.highs.setOptionValue("presolve", presolve)
             self.highs.run()
             status = self.highs.getModelStatus()
             if status == _Status.kOptimal:
