@@ -103,3 +103,7 @@ def test_names_and_order_change_nothing(seed):
 def test_a_conflict_that_the_solver_needs_a_second_try_for():
     case = oracle.random_case(530, True)
     check_with_numbers(case, answer_to(case.statements()))
+
+
+def test_slack_does_not_identify_what_lies_in_a_gap():
+    assert answer_to(oracle.random_case(847, False).statements()).verdict != "identified"

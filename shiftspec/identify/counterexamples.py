@@ -367,6 +367,11 @@ def _proves_one_value(spread: Spread, quantity: Expr) -> bool:
         not problem.space.faithful
         or problem.space.functions
         or any(isinstance(s, Tilted) for s in problem.statements)
+        # Slack over values that one domain lacks can hold the search still where the claim is free.
+        or (
+            any(isinstance(s, Link) and s.slack for s in problem.statements)
+            and any(isinstance(s, Stated) for s in problem.statements)
+        )
     ):
         return False
     kinked = any(
