@@ -1,6 +1,6 @@
 """What is known about one source and one target, and the steps that build a law from it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from attrs import evolve, field, frozen
@@ -55,6 +55,10 @@ class Setting:
 
     def roles_of(self, assumption: Assumption) -> tuple[Role, ...]:
         return tuple(domain.role for domain in self.domains if assumption.about in (None, domain.name))
+
+    def with_domains(self, change: Callable[[Domain], Domain]) -> "Setting":
+        source = self.spec.source and change(self.spec.source)
+        return evolve(self, spec=evolve(self.spec, source=source), target=change(self.target))
 
     def without(self, assumptions: Iterable[Assumption]) -> "Setting":
         dropped = set(assumptions)

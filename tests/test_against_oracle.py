@@ -106,4 +106,5 @@ def test_a_conflict_that_the_solver_needs_a_second_try_for():
 
 
 def test_slack_does_not_identify_what_lies_in_a_gap():
-    assert answer_to(oracle.random_case(847, False).statements()).verdict != "identified"
+    case = oracle.random_case(847, False)
+    check_without_numbers(case, answer_to(case.statements()))

@@ -162,16 +162,9 @@ def _of_domains(executor: Executor) -> Iterator[Check]:
     setting = executor.setting
     if not setting.states_numbers:
         return
-    blank = [evolve(domain, facts=(), laws=(), supports=()) for domain in setting.domains]
     drawn = tuple(seen for seen in setting.observations if seen.name in executor.drawn)
-    bare = Planner(
-        evolve(
-            setting,
-            spec=evolve(setting.spec, source=setting.spec.source and blank[0]),
-            target=blank[-1],
-            observations=drawn,
-        )
-    )
+    unstated = setting.with_domains(lambda domain: evolve(domain, facts=(), laws=(), supports=()))
+    bare = Planner(evolve(unstated, observations=drawn))
     for domain in setting.domains:
         for fact in domain.facts:
             yield from _of_fact(executor, bare, domain, fact)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import partial
 
 from attrs import evolve
 
@@ -142,8 +143,7 @@ def judge_on_counts(
         isinstance(t, Tally) and 0 <= t.share <= 1 + 1e-9 and t.count > 0 for t in tallies
     ):
         raise PluginFault(f"the estimator `{choice.name}` returned something other than tallies of shares")
-    source = setting.spec.source and _as_facts(tallies, setting.spec.source)
-    counted = Setting(evolve(setting.spec, source=source), _as_facts(tallies, setting.target), kept, ())
+    counted = evolve(setting.with_domains(partial(_as_facts, tallies)), assumptions=kept, observations=())
     whole = (
         all(a is b for a, b in zip(parts, bearing, strict=True))
         and all(v.type.finite for v in roots(variables))

@@ -7,9 +7,10 @@ from itertools import permutations
 from attrs import evolve
 
 from shiftspec.findings import Ends, Refuted
+from shiftspec.identify.counterexamples import generic_law
 from shiftspec.identify.numbers import bearing_on
 from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, base_variables, op, terms, variance
-from shiftspec.language.spec import Assumption, Domain, Fact
+from shiftspec.language.spec import Assumption, Fact
 from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting
 from shiftspec.worlds.laws import chance_below
@@ -20,13 +21,8 @@ MOST_OUTSIDE = 0.005  # of a law's mass may lie past its variable's limits, as a
 MOST_FACTS = 12
 
 
-def _without(setting: Setting, domain: Domain, fact: Fact) -> Setting:
-    fewer = evolve(domain, facts=tuple(other for other in domain.facts if other is not fact))
-    return (
-        evolve(setting, target=fewer)
-        if domain.role == "target"
-        else evolve(setting, spec=evolve(setting.spec, source=fewer))
-    )
+def _without(setting: Setting, fact: Fact) -> Setting:
+    return setting.with_domains(lambda d: evolve(d, facts=tuple(f for f in d.facts if f is not fact)))
 
 
 def _is_free_spread(setting: Setting, fact: Fact) -> bool:
@@ -76,11 +72,14 @@ def clash(setting: Setting, allowed: Callable[[Setting, Expr], Ends | None]) -> 
     too_many = len({fact.quantity for domain in setting.domains for fact in domain.facts}) > 2 * MOST_FACTS
     for domain, fact in ((d, f) for d in setting.domains for f in d.facts if not too_many):
         quantity = expanded(fact.quantity, setting.spec.models)
-        unseen = any(isinstance(term, Curve) for term in terms(quantity)) or not with_laws.isdisjoint(
-            base_variables([quantity])
-        )
-        if unseen or not (only_means_matter([quantity]) or _is_free_spread(setting, fact)):
-            ends = allowed(others := _without(setting, domain, fact), quantity)
+        if any(isinstance(term, Curve) for term in terms(quantity)):
+            doubtful = (
+                bool(with_laws) or generic_law(setting, base_variables([quantity]), domain.role) is None
+            )
+        else:
+            doubtful = not (only_means_matter([quantity]) or _is_free_spread(setting, fact))
+        if doubtful or not with_laws.isdisjoint(base_variables([quantity])):
+            ends = allowed(others := _without(setting, fact), quantity)
             if ends and (
                 ends[0] > fact.high + 1e-6 * (1 + abs(ends[0]))
                 or ends[1] < fact.low - 1e-6 * (1 + abs(ends[1]))

@@ -12,7 +12,7 @@ from attrs import evolve
 from shiftspec.findings import Ends
 from shiftspec.identify.numbers import bearing_on, only_facts, problem_for, range_of
 from shiftspec.identify.planner import Planner
-from shiftspec.identify.refutation import refutation
+from shiftspec.identify.refutation import consistency
 from shiftspec.identify.slackening import least
 from shiftspec.identify.substitution import substituted
 from shiftspec.language.arithmetic import limits
@@ -40,6 +40,17 @@ def counted_facts(setting: Setting) -> list[Counted]:
     ]
 
 
+def without_curves(setting: Setting) -> Setting:
+    """A fact about a curve narrows no bound, and makes a world that reaches one slow to find."""
+
+    def is_plain(fact: Fact) -> bool:
+        return not any(
+            isinstance(term, Curve) for term in terms(expanded(fact.quantity, setting.spec.models))
+        )
+
+    return setting.with_domains(lambda domain: evolve(domain, facts=tuple(filter(is_plain, domain.facts))))
+
+
 def with_facts(setting: Setting, change: Callable[[Domain, Fact], Fact]) -> Setting:
     counted = counted_facts(setting)
 
@@ -49,28 +60,32 @@ def with_facts(setting: Setting, change: Callable[[Domain, Fact], Fact]) -> Sett
             facts=tuple(change(domain, fact) if (domain, fact) in counted else fact for fact in domain.facts),
         )
 
-    source = setting.spec.source
-    return evolve(
-        setting, spec=evolve(setting.spec, source=source and changed(source)), target=changed(setting.target)
-    )
+    return setting.with_domains(changed)
 
 
-def _known_range(setting: Setting, domain: Domain, quantity: Expr) -> tuple[float, float]:
-    with suppress(OverBudget, NoWorld, Undefined):
-        found = range_of(only_facts(setting, domain), quantity)
-        return found.low, found.high
-    low, high = limits(quantity)
-    return float(low), float(high)
+def _least_share(setting: Setting, domain: Domain, event: Sequence[Expr]) -> float:
+    """Figures that disagree as they stand are taken with their rounding, and then without the conditional
+    ones.
+    """
+    rounded = [evolve(f, low=f.low - f.rounding, high=f.high + f.rounding) for f in domain.facts]
+    whole = [f for f in rounded if not _conditions(setting, f)]
+    for facts in (domain.facts, rounded, whole):
+        with suppress(OverBudget, NoWorld, Undefined):
+            alone = only_facts(setting, evolve(domain, facts=tuple(facts)))
+            return range_of(alone, Mean(conjunction(event), (), domain.role)).low
+    return 0.0
+
+
+def _conditions(setting: Setting, fact: Fact) -> list[tuple[Expr, ...]]:
+    quantity = expanded(fact.quantity, setting.spec.models)
+    return [event for term in terms(quantity) for event in conditions_of(term) if event]
 
 
 def rows_behind(setting: Setting, domain: Domain, fact: Fact) -> float:
     """A conditional figure was counted on part of the sample: the least part that the other facts allow."""
     if fact.count or not domain.size:
         return float(fact.count or 1)
-    events = [
-        c for term in terms(expanded(fact.quantity, setting.spec.models)) for c in conditions_of(term) if c
-    ]
-    shares = [_known_range(setting, domain, Mean(conjunction(event), (), domain.role))[0] for event in events]
+    shares = [_least_share(setting, domain, event) for event in _conditions(setting, fact)]
     return max(1.0, domain.size * min(shares, default=1.0))
 
 
@@ -128,7 +143,7 @@ def generously(setting: Setting) -> Setting:
 def reconciled(setting: Setting) -> Setting:
     """Counted figures that disagree only by chance or rounding, moved to the nearest ones that agree."""
     count = len(counted_facts(setting))
-    if not count or refutation(setting, explain=False) is None:
+    if not count:
         return setting
 
     def partly(part: Number) -> Setting:
@@ -138,7 +153,7 @@ def reconciled(setting: Setting) -> Setting:
     nearest = partly(
         min(
             1,
-            0.01 + (least(lambda part: refutation(partly(part), explain=False) is None, "tv", digits=2) or 1),
+            0.01 + (least(lambda part: not consistency(partly(part)).conflicting, "tv", digits=2) or 1),
         )
     )
     with suppress(OverBudget, NoWorld, Undefined):
@@ -189,7 +204,7 @@ def counted_interval(setting: Setting, quantity: Expr, ends: Ends, agree: bool) 
     least_value, most = map(float, limits(quantity))
 
     def under(looser: Setting) -> Ends:
-        found = range_of(looser, substituted(Planner(looser), quantity).quantity)
+        found = range_of(without_curves(looser), substituted(Planner(looser), quantity).quantity)
         return found.low, found.high
 
     for domain, fact in counted:
@@ -197,7 +212,7 @@ def counted_interval(setting: Setting, quantity: Expr, ends: Ends, agree: bool) 
             return plausible(setting, domain, fact, miss)
     try:
         region = loosened(setting, miss / len(counted), counted)
-        joint = under(region if agree or refutation(region, explain=False) is None else generously(setting))
+        joint = under(region if agree or not consistency(region).conflicting else generously(setting))
         if not agree or not 1 < len(counted) <= 12 or not _uncorrelated(setting, counted):
             return joint
         singly = [under(loosened(setting, miss, [one])) for one in counted]

@@ -18,7 +18,7 @@ from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import arithmetic_parts
 from shiftspec.plan import Observation, Setting
 from shiftspec.worlds.budget import OverBudget
-from shiftspec.worlds.encode import encode, limit_by_slack
+from shiftspec.worlds.encode import encode, limit_by_slack, supported
 from shiftspec.worlds.problem import End, NoWorld, Problem
 from shiftspec.worlds.program import Box, Linear, Program, at, combine, mass
 from shiftspec.worlds.search import Witness
@@ -67,7 +67,7 @@ def _views(setting: Setting, statements: Sequence[Statement]) -> list[tuple[Obse
 
 
 def _draw(statements: Sequence[Statement], space: Space, setting: Setting, seed: int) -> Array | None:
-    start = random_start(space, seed)
+    start = random_start(space, seed) * supported(statements, space)
     cells = _settled(start, statements, space, setting)
     if cells is None and any(isinstance(statement, Stated) for statement in statements):
         # Facts may force some cells to be empty. Finding which takes a search.
@@ -86,7 +86,9 @@ def _draw(statements: Sequence[Statement], space: Space, setting: Setting, seed:
 def _settled(start: Array, statements: Sequence[Statement], space: Space, setting: Setting) -> Array | None:
     """A slack is met by having none, by luck, or by starting with the two domains close together."""
     exact = [s for s in statements if not (isinstance(s, Link) and s.slack)]
-    close = np.array([start[0], np.where(start[0] > 0, start[0] ** 0.97 * start[1] ** 0.03, start[1])])
+    shared = start.all(axis=0)
+    alone = start * start[0, shared].min(initial=1) / 10
+    close = np.where(shared, [start[0], start[0] ** 0.97 * start[1] ** 0.03], alone)
     attempts = [(start, list(statements)), *[(start, exact), (close, exact)] * (len(exact) < len(statements))]
     for first, lines in attempts:
         cells = settle(first, lines, space)
@@ -102,6 +104,8 @@ def _world(space: Space, cells: Array) -> World:
 @lru_cache(maxsize=64)
 def _generic(setting: Setting, exprs: tuple[Expr, ...]) -> World | None:
     statements = bearing_on(exprs, statements_of(setting))
+    if 2 ** len(frozenset().union(*(s.variables for s in statements))) > MOST_CELLS**3:
+        return None
     with suppress(OverBudget, NoWorld):
         space = space_for(statements, exprs, exprs, classes=classes_of(setting), most=MOST_CELLS)
         for seed in range(DRAWS):
@@ -367,11 +371,6 @@ def _proves_one_value(spread: Spread, quantity: Expr) -> bool:
         not problem.space.faithful
         or problem.space.functions
         or any(isinstance(s, Tilted) for s in problem.statements)
-        # Slack over values that one domain lacks can hold the search still where the claim is free.
-        or (
-            any(isinstance(s, Link) and s.slack for s in problem.statements)
-            and any(isinstance(s, Stated) for s in problem.statements)
-        )
     ):
         return False
     kinked = any(

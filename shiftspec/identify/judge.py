@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from attrs import evolve
 
@@ -28,6 +29,9 @@ from shiftspec.language.printing import show
 from shiftspec.language.spec import Assumption, Factor, Invariance
 from shiftspec.plan import Setting
 
+if TYPE_CHECKING:
+    from shiftspec.identify.refutation import Consistency
+
 
 def _counts_blanks(quantity: Expr) -> bool:
     return any(isinstance(part, Op) and part.name == "missing" for part in walk([quantity]))
@@ -41,25 +45,31 @@ class Judge:
         self.has_counts = any(d.size or any(fact.count for fact in d.facts) for d in setting.domains)
 
     @cached_property
+    def consistency(self) -> "Consistency":
+        from shiftspec.identify.counted import generously
+        from shiftspec.identify.refutation import consistency
+
+        return consistency(generously(self.stated) if self.has_counts else self.stated)
+
+    @cached_property
     def refuted(self) -> Refuted | None:
         if not self.stated.states_numbers:
             return None
         from shiftspec.identify.clashes import clash
-        from shiftspec.identify.counted import generously
-        from shiftspec.identify.refutation import refutation
 
-        setting = generously(self.stated) if self.has_counts else self.stated
-        return refutation(setting) or clash(
-            setting, lambda other, quantity: Judge(other).facts_allow(quantity)
+        return self.consistency.refuted or clash(
+            self.consistency.setting, lambda other, quantity: Judge(other).facts_allow(quantity)
         )
 
     @cached_property
     def setting(self) -> Setting:
-        if not self.has_counts or self.refuted:
+        if not self.has_counts:
             return self.stated
         from shiftspec.identify.counted import reconciled
+        from shiftspec.identify.refutation import consistency
 
-        return reconciled(self.stated)
+        is_reconcilable = consistency(self.stated).conflicting and not self.consistency.conflicting
+        return reconciled(self.stated) if is_reconcilable else self.stated
 
     @cached_property
     def planner(self) -> Planner:
@@ -142,11 +152,7 @@ class Judge:
             found = bool(judge.planner.routes(quantity)) or isinstance(
                 judge.settled_by_facts(quantity, quickly=True), Identified
             )
-            if found and changed.states_numbers:
-                from shiftspec.identify.refutation import refutation
-
-                return refutation(changed, explain=False) is None
-            return found
+            return found and not (changed.states_numbers and judge.consistency.conflicting)
 
         return test
 
@@ -193,6 +199,8 @@ class Judge:
         return self.with_numbers(question, question.subject, self.verdict(question.subject))
 
     def with_numbers(self, question: Question, quantity: Expr, finding: Verdict) -> Answer:
+        if isinstance(finding, Identified) and self.stated.states_numbers and not self.consistency.is_sure:
+            finding = Undecided("the search could not tell whether the stated facts fit together")
         answer = self.blank_answer(question, finding)
         answer = evolve(answer, notes=tuple(self.notes_on_laws(answer.reasoning.uses)))
         value = finding.value if isinstance(finding, Identified) else None
@@ -205,6 +213,7 @@ class Judge:
                 self.stated, quantity, (float(exact[0]), float(exact[1])), self.setting is self.stated
             )
             interval = interval and (min(interval[0], float(exact[0])), max(interval[1], float(exact[1])))
+            interval = interval if interval and interval[0] < interval[1] else None
             if self.setting is not self.stated and isinstance(finding, Identified | Bounded):
                 note = (
                     "The counts disagree by chance, "

@@ -54,6 +54,7 @@ class Nodes:
         self.masks: dict[Expr, int] = {}
         self.parts: dict[int, int] = {}  # what a node is computed from
         self.inputs: dict[int, int] = {}  # what a node is an unknown function of
+        self.functions = 0  # the nodes in either of those
         self.rules: list[tuple[int, int, bool]] = []  # these nodes fix that one; and we know how
         self.closures: dict[tuple[int, bool], int] = {}
         self.capacities: dict[int, float] = {}
@@ -69,6 +70,7 @@ class Nodes:
             bit = self.masks[expr] = 1 << len(self.exprs)
             self.exprs.append(expr)
             self.closures.clear()
+            self.functions |= bit if inputs or operands(expr) else 0
             if inputs:
                 self.inputs[bit] = inputs
                 self.rules.append((inputs, bit, False))
@@ -165,10 +167,8 @@ class Nodes:
 
     def essential(self, mask: int, known_only: bool = True, beside: int = 0) -> int:
         """These, less any that the others give."""
-        for bit in sorted(bits(mask), reverse=True):
-            if (bit in self.parts or (bit in self.inputs and not known_only)) and bit & self.closure(
-                mask & ~bit | beside, known_only
-            ):
+        for bit in sorted(bits(mask & self.functions), reverse=True):
+            if (bit in self.parts or not known_only) and bit & self.closure(mask & ~bit | beside, known_only):
                 mask &= ~bit
         return mask
 
@@ -197,7 +197,8 @@ class Nodes:
         return math.inf if below is None else math.prod(_levels(e) for e in self.listed(below))
 
     def roots(self, mask: int) -> int:
-        return self.of(base_variables(self.listed(mask)))
+        derived = mask & self.functions
+        return mask & ~derived | (self.of(base_variables(self.listed(derived))) if derived else 0)
 
 
 def _levels(expr: Expr) -> float:

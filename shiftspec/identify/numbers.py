@@ -101,7 +101,7 @@ def local_problem(setting: Setting, exprs: Sequence[Expr]) -> Problem:
     room.
     """
     statements = bearing_on(exprs, statements_of(setting))
-    if not any(isinstance(s, Stated) for s in statements) or not _is_small(setting, statements, exprs):
+    if not any(isinstance(s, Stated) for s in statements) or not is_small(setting, statements, exprs):
         variables = roots(exprs)
         statements = [
             s for s in statements if isinstance(s, Stated) and not variables.isdisjoint(s.variables)
@@ -109,7 +109,7 @@ def local_problem(setting: Setting, exprs: Sequence[Expr]) -> Problem:
     return problem_for(setting, statements, exprs)
 
 
-def _is_small(
+def is_small(
     setting: Setting, statements: Sequence[Statement], exprs: Sequence[Expr], most: int = SMALL_SPACE
 ) -> bool:
     if len(frozenset().union(*(statement.variables for statement in statements))) > 16:
@@ -132,9 +132,7 @@ def statements_for(setting: Setting, exprs: Sequence[Expr]) -> list[Statement]:
     statements = statements_of(setting)
     bearing = bearing_on(exprs, statements)
     return (
-        statements
-        if len(bearing) < len(statements) and _is_small(setting, statements, exprs, 32)
-        else bearing
+        statements if len(bearing) < len(statements) and is_small(setting, statements, exprs, 32) else bearing
     )
 
 

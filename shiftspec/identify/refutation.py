@@ -1,20 +1,24 @@
 """Specs that no world fits: the lines that conflict, and the least slack that would reconcile them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from functools import cached_property, partial
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from shiftspec.findings import Refuted
-from shiftspec.identify.numbers import components, problem_for
+from shiftspec.identify.counterexamples import generic_law
+from shiftspec.identify.numbers import classes_of, components, is_small
 from shiftspec.identify.slackening import Kind, kinds_for, least, with_slack
-from shiftspec.language.expr import Number, roots
+from shiftspec.language.expr import Number, base_variables, roots
 from shiftspec.language.printing import number
 from shiftspec.language.spec import Assumption, Fact, Invariance, Slack
 from shiftspec.plan import Setting
 from shiftspec.worlds.budget import OverBudget
-from shiftspec.worlds.problem import NoWorld
+from shiftspec.worlds.problem import NoWorld, Problem
+from shiftspec.worlds.program import Box
 from shiftspec.worlds.regions import only_means_matter
+from shiftspec.worlds.space import Shape, Space, space_for
 from shiftspec.worlds.statements import (
     Line,
     Link,
@@ -27,27 +31,42 @@ from shiftspec.worlds.statements import (
     statements_of,
 )
 
+QUICK_LOOK = 2e4
+
+
+def _has_a_world(statements: Sequence[Statement], space: Space, was_drawn: Callable[[], bool]) -> bool | None:
+    """Tightening costs far more than the first few programs, or a draw, and those usually settle it."""
+    try:
+        loose = Problem(statements, space, lambda _: True, box=Box({}, {}))
+        found = loose.any_world(trusting=True, budget=QUICK_LOOK) or was_drawn()
+        return True if found or Problem(statements, space, lambda _: True).any_world(trusting=True) else None
+    except NoWorld:
+        return False
+
+
+def some_world_fits(
+    setting: Setting, statements: Sequence[Statement], was_drawn: Callable[[], bool] = lambda: False
+) -> bool | None:
+    """None if the search cannot tell.
+
+    With stand-ins, a conflict takes two unrelated ones that both fail, and facts that they could be sure to
+    meet. `clash` looks at the other facts.
+    """
+    exprs, idle = [e for s in statements for e in mentions(s)], idle_variables(statements, ())
+    finite = all(v.type.finite and not v.type.open for v in roots(exprs) - idle)
+    for variant in range(1 if finite else 2):
+        try:
+            space = space_for(statements, (), shape=Shape(variant, idle=idle), classes=classes_of(setting))
+            found = _has_a_world(statements, space, was_drawn)
+        except OverBudget:
+            return None
+        if found is not False:
+            return found
+    return not only_means_matter(exprs)
+
 
 def is_impossible(setting: Setting, statements: Sequence[Statement]) -> bool:
-    """True only on proof. With stand-ins, that takes two unrelated ones that both fail."""
-    trusting = Setting(
-        evolve(setting.spec, source=None), evolve(setting.target, facts=(), supports=()), (), ()
-    )
-    for variant in (0, 1):
-        try:
-            problem = problem_for(trusting, statements, (), variant)
-            problem.any_world(trusting=True)
-        except NoWorld:
-            if all(
-                v.type.finite and not v.type.open
-                for v in roots(e for s in statements for e in mentions(s)) - idle_variables(statements, ())
-            ):
-                return True
-            continue
-        except OverBudget:
-            pass
-        return False
-    return only_means_matter([e for s in statements for e in mentions(s)])
+    return some_world_fits(setting, statements) is False
 
 
 def _pieces(statements: Sequence[Statement]) -> Iterator[list[Statement]]:
@@ -112,20 +131,43 @@ def _reconciliations(
             yield f"{subject} in [{number(max(fact.low, -1e9))}, {number(min(fact.high, 1e9))}]"
 
 
-def refutation(setting: Setting, explain: bool = True) -> Refuted | None:
+def _explained(setting: Setting, statements: Sequence[Statement]) -> Refuted:
+    conflict = list(dict.fromkeys(line for s in statements if (line := line_of(s)) is not None))
+    for line in sorted(conflict, key=lambda line: (isinstance(line, Stated), span_of(line).text)):
+        fewer = [other for other in conflict if other != line]
+        if is_impossible(setting, [s for s in statements if line_of(s) in fewer]):
+            conflict = fewer
+    return Refuted(
+        "no world fits these lines together",
+        tuple(sorted(dict.fromkeys(map(span_of, conflict)), key=lambda span: span.start)),
+        tuple(line for line in conflict if isinstance(line, Assumption)),
+        tuple(_reconciliations(setting, statements, conflict)),
+    )
+
+
+@frozen(eq=False, slots=False)
+class Consistency:
+    """Whether the lines of a setting fit together."""
+
+    setting: Setting
+    conflicting: Sequence[Statement]
+    is_sure: bool  # false if no conflict was found only because a search gave out
+
+    @cached_property
+    def refuted(self) -> Refuted | None:
+        return _explained(self.setting, self.conflicting) if self.conflicting else None
+
+
+def _was_drawn(setting: Setting, statements: Sequence[Statement]) -> bool:
+    variables = base_variables(e for s in statements if isinstance(s, Stated) for e in mentions(s))
+    return generic_law(setting, variables, "target") is not None
+
+
+def consistency(setting: Setting) -> Consistency:
+    is_sure = True
     for statements in _pieces(statements_of(setting)):
-        if is_impossible(setting, statements):
-            if not explain:
-                return Refuted("", (), ())
-            conflict = list(dict.fromkeys(line for s in statements if (line := line_of(s)) is not None))
-            for line in sorted(conflict, key=lambda line: (isinstance(line, Stated), span_of(line).text)):
-                fewer = [other for other in conflict if other != line]
-                if is_impossible(setting, [s for s in statements if line_of(s) in fewer]):
-                    conflict = fewer
-            return Refuted(
-                "no world fits these lines together",
-                tuple(sorted(dict.fromkeys(map(span_of, conflict)), key=lambda span: span.start)),
-                tuple(line for line in conflict if isinstance(line, Assumption)),
-                tuple(_reconciliations(setting, statements, conflict)),
-            )
-    return None
+        fits = some_world_fits(setting, statements, partial(_was_drawn, setting, statements))
+        if fits is False:
+            return Consistency(setting, statements, True)
+        is_sure &= fits is not None or not is_small(setting, statements, ())
+    return Consistency(setting, (), is_sure)

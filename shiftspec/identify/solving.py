@@ -17,7 +17,7 @@ from shiftspec.findings import (
     Verdict,
 )
 from shiftspec.identify.counterexamples import spread_of
-from shiftspec.identify.exact import along_route
+from shiftspec.identify.exact import along_route, under_laws
 from shiftspec.identify.explain import reasoning, shift_of
 from shiftspec.identify.numbers import (
     Range,
@@ -43,6 +43,7 @@ from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting, variables_of
 from shiftspec.worlds.budget import OverBudget
+from shiftspec.worlds.forms import is_algebraic
 from shiftspec.worlds.problem import NoWorld
 from shiftspec.worlds.statements import Link, Stated, mentions, statements_of
 
@@ -112,8 +113,11 @@ def _range_if_narrow(
 ) -> tuple[Range | None, bool]:
     """None if a quick look finds two values. Also whether it takes overlap to leave only one."""
     statements = statements_for(setting, [quantity])
-    if problem_for(setting, statements, [quantity]).is_polytope:
-        return range_of(setting, quantity), False
+    if has_formula and not is_algebraic(quantity):
+        return None, False
+    if (problem := problem_for(setting, statements, [quantity])).is_polytope:
+        is_cheap = isinstance(quantity, Mean)
+        return (range_of(setting, quantity) if is_cheap or not problem.varies(quantity) else None), False
     if quickly:
         return None, False
     try:
@@ -139,18 +143,19 @@ def one_value(
     spoken = roots(e for s in statements_of(setting) if isinstance(s, Stated) for e in mentions(s))
     if routes and not on_facts and not set(base_variables([simpler.quantity])) <= spoken:
         return None
+    for route in on_facts if any(domain.laws for domain in setting.domains) else ():
+        if (value := under_laws(route, setting)) is not None:
+            return Identified(reasoning(route, setting), value)
     try:
         try:
             found, regular = _range_if_narrow(setting, simpler.quantity, bool(on_facts), quickly)
         except OverBudget:
             found = None
-        if found is None:
+        if found is None or not found.is_point or not any(end.witness for end in found.ends):
             value = along_route(on_facts[0], setting) if on_facts else None
             return None if value is None else Identified(reasoning(on_facts[0], setting), value)
     except (NoWorld, Undefined) as reason:
         return _undefined(reason)
-    if not found.is_point or not any(end.witness for end in found.ends):
-        return None
     best, *others = (
         [setting.assumptions] if quickly else _same_range(setting, simpler.quantity, found, regular)
     )

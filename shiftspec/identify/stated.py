@@ -10,7 +10,7 @@ from attrs import frozen
 from shiftspec.identify.nodes import Nodes
 from shiftspec.identify.numbers import only_facts, problem_for, range_of
 from shiftspec.language.expr import Expr, Mean, Number, equals, roots, terms
-from shiftspec.language.spec import Domain, Fact, Factor
+from shiftspec.language.spec import Domain, Fact, Factor, KnownLaw
 from shiftspec.law.rows import Array, Rows, first_of_each, totals
 from shiftspec.metrics.curves import Undefined
 from shiftspec.plan import Observation, Setting
@@ -27,9 +27,9 @@ class StatedFactor:
     observation: Observation
     rows: Rows
     facts: tuple[Fact, ...] = ()
-    best: Callable[[Array], Array] | None = (
-        None  # of a range: the weights of its rows that have the most gain
-    )
+    # Of a range: the weights of its rows that have the most gain.
+    best: Callable[[Array], Array] | None = None
+    law: KnownLaw | None = None
 
 
 def _candidates(setting: Setting, lines: Sequence[Statement]) -> list[Factor]:
@@ -133,7 +133,7 @@ def _of_domain(setting: Setting, domain: Domain) -> Iterator[StatedFactor]:
     tests += [model.decision() for model in setting.spec.models.values() if model.threshold is not None]
     for law in domain.laws:
         seen = Observation(f"{domain.name}'s law of {law.variable.name}", domain.role, (law.variable,))
-        yield StatedFactor(seen, quadrature(law, cuts_of(law.variable, tests)))
+        yield StatedFactor(seen, quadrature(law, cuts_of(law.variable, tests)), law=law)
 
 
 @lru_cache(maxsize=32)

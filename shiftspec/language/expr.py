@@ -133,10 +133,10 @@ def equals(variable: Expr, code: int) -> Op:
 
 def operands(expr: Expr) -> tuple[Expr, ...]:
     match expr:
+        case Variable():
+            return () if expr.definition is None else (expr.definition,)
         case Op():
             return expr.args
-        case Variable(definition=definition) if definition is not None:
-            return (definition,)
         case Mean():
             return (expr.of, *expr.given)
         case Curve():
@@ -161,7 +161,10 @@ def walk(roots: Iterable[Expr], below: Callable[[Expr], Iterable[Expr]] = operan
             yield expr
         elif expr not in seen:
             seen.add(expr)
-            stack += [(expr, True), *((part, False) for part in list(below(expr))[::-1])]
+            if parts := [(part, False) for part in below(expr)]:
+                stack += [(expr, True), *parts[::-1]]
+            else:
+                yield expr
 
 
 def base_variables(roots: Iterable[Expr]) -> list[Variable]:

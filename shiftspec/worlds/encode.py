@@ -207,6 +207,15 @@ def law_masses(law: KnownLaw, space: Space) -> list[tuple[Array, Number]]:
     return [(place == k, chance / total) for k, chance in enumerate(chances)]
 
 
+def supported(statements: Iterable[Statement], space: Space) -> Array:
+    """For each domain and cell, whether the `support` lines allow it."""
+    allowed = np.ones((2, space.size), bool)
+    for statement in statements:
+        if isinstance(statement, Stated) and isinstance(statement.line, Support):
+            allowed[BOTH.index(statement.role)] &= space.rows.mask([statement.line.condition])
+    return allowed
+
+
 def encode(
     statements: Sequence[Statement], space: Space, rows: Rows, possible: Array | None = None
 ) -> Program:
@@ -223,17 +232,13 @@ def encode(
             match line := statement.line:
                 case Fact():
                     _encode_fact(compiler, line)
-                case Support():
-                    program.equal_zero.append(
-                        mass(compiler.columns(statement.role, ~rows.mask([line.condition])))
-                    )
                 case KnownLaw():
                     for inside, chance in law_masses(line, space):
                         program.equal_zero.append(
                             {**mass(compiler.columns(statement.role, inside)), 0: -chance}
                         )
     summaries = possible is not None
-    live = np.ones(program.cells, bool) if possible is None else possible.ravel()
+    live = (supported(statements, space) if possible is None else possible).ravel()
     program.equal_zero.append(mass((np.flatnonzero(~live) + 1).tolist()))
     facts = [s.line for s in statements if isinstance(s, Stated) and isinstance(s.line, Fact)]
     averaged = dict.fromkeys(

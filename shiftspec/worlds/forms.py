@@ -10,7 +10,7 @@ import numpy as np
 from attrs import Factory, frozen
 
 from shiftspec.language.arithmetic import EVERYTHING, Range, limits
-from shiftspec.language.expr import Const, Curve, Expr, Mean, Number, Op, Role
+from shiftspec.language.expr import Const, Curve, Expr, Mean, Number, Op, Role, terms
 from shiftspec.law.rows import Array, Rows
 from shiftspec.metrics.curves import CURVES, Undefined
 from shiftspec.metrics.measure import NoRows, arithmetic_parts, conditions_of, score_order
@@ -21,6 +21,11 @@ PROPORTION: Range = (0, 1)
 
 class NotAlgebraic(Exception):
     """No bilinear program describes this quantity."""
+
+
+def is_algebraic(quantity: Expr) -> bool:
+    """Whether a program can hold its curves."""
+    return all(t.name in ("auroc", "average_precision") for t in terms(quantity) if isinstance(t, Curve))
 
 
 @frozen(eq=False)
@@ -145,7 +150,7 @@ class Compiler:
     def curve(self, term: Curve) -> Form:
         for conditions in conditions_of(term):
             self.chance(term.role, conditions)
-        if term.name not in ("auroc", "average_precision"):
+        if not is_algebraic(term):
             raise NotAlgebraic
         inside, label = self.rows.mask(term.given), self.rows.mask([term.label])
         scores, place = score_order(term, self.rows)

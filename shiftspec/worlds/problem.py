@@ -160,7 +160,11 @@ class Problem:
         return program
 
     def any_world(
-        self, quantity: Expr | None = None, trusting: bool = False, roomy: bool = False
+        self,
+        quantity: Expr | None = None,
+        trusting: bool = False,
+        roomy: bool = False,
+        budget: float = SEARCH_BUDGET,
     ) -> Witness | None:
         """None if the search gave out.
 
@@ -177,7 +181,7 @@ class Problem:
             found = self.appraise(quantity, 1, witness, repairs)
             return found and (0.0, found[1])
 
-        bound, best = self.search(program).maximise({}, UNIT, appraise, ceiling=0)
+        bound, best = self.search(program, budget).maximise({}, UNIT, appraise, ceiling=0)
         if bound == -math.inf:
             raise NoWorld
         return best and best[1]

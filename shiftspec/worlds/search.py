@@ -15,7 +15,7 @@ from attrs import frozen
 
 from shiftspec.language.expr import Number
 from shiftspec.law.rows import Array
-from shiftspec.worlds.budget import Budget, OverBudget
+from shiftspec.worlds.budget import Budget, OverBudget, Unreliable
 from shiftspec.worlds.program import UNIT, Box, Linear, Program, at, combine
 from shiftspec.worlds.simplex import Cone, rational
 
@@ -155,6 +155,7 @@ class Search:
             for p in products
             if abs(size := at(p.factor, point)) > 1e-11 and min(p.result, default=0) <= self.program.cells
         ]
+        pinned = {s: box.shares[s] for s in self.program.blocks if box.pinned(s)}
         for suggested in (dict(reversed(ratios)), dict(ratios), {}):
             values = {
                 s: float(min(max(suggested.get(s, point[s]), box.shares[s][0]), box.shares[s][1]))
@@ -163,10 +164,7 @@ class Search:
             values |= {s: float(values[s] > 0.5) for s in values.keys() & self.program.whole}
             if not any(all(abs(values[s] - old[s]) < 1e-12 for s in values) for old in tried):
                 tried.append(values)
-                yield Box(
-                    {**self.box.shares, **{s: (value, value) for s, value in values.items()}},
-                    self.box.factors,
-                )
+                yield self.box.narrowed(pinned | {s: (value, value) for s, value in values.items()})
 
     def witnesses(
         self, point: Array, box: Box, top: Linear, bottom: Linear, inside: Array
@@ -253,6 +251,8 @@ class Search:
                 cone = None if box is None else self.cone(box)
                 inside = None if cone is None else cone.inside()
                 if box is None or cone is None or inside is None:
+                    if not turn and best:
+                        raise Unreliable("the solver lost a world that is known to fit")
                     heapq.heappop(queue)
                     continue
                 bound, point = cone.maximum(top, bottom)

@@ -7,11 +7,11 @@ from itertools import combinations
 import numpy as np
 
 from shiftspec.language.expr import Expr, base_variables
-from shiftspec.language.spec import Fact, KnownLaw, Support
+from shiftspec.language.spec import Fact, KnownLaw
 from shiftspec.law.rows import Array, distinct, first_of_each, share, tilt_design
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import measure
-from shiftspec.worlds.encode import Tie, law_masses, ties_of
+from shiftspec.worlds.encode import Tie, law_masses, supported, ties_of
 from shiftspec.worlds.space import Space
 from shiftspec.worlds.statements import BOTH, Stated, Statement, Tilted
 
@@ -84,7 +84,7 @@ def _fit_tilt(tilt_terms: Sequence[Expr], space: Space, world: Array) -> None:
 def settle(start: Array, statements: Sequence[Statement], space: Space) -> Array | None:
     """A slack is met by having none. Cells that start empty stay so."""
     fits: list[Callable[[Array], None]] = []
-    world = np.maximum(start, 0)
+    world = np.maximum(start, 0) * supported(statements, space)
     for tie in ties_of(statements, space):
         pairs = (distinct([codes, tie.outcome], len(codes))[0] for codes in (tie.slices, tie.group))
         fits.append(partial(_fit_tie, tie, *pairs))
@@ -93,13 +93,11 @@ def settle(start: Array, statements: Sequence[Statement], space: Space) -> Array
             fits.append(partial(_fit_tilt, statement.terms, space))
         elif isinstance(statement, Stated):
             side, line = BOTH.index(statement.role), statement.line
-            if isinstance(line, Support):
-                world[side] *= space.rows.mask([line.condition])
-            elif isinstance(line, KnownLaw):
+            if isinstance(line, KnownLaw):
                 fits.append(
                     partial(_fit_law, [(cells, float(p)) for cells, p in law_masses(line, space)], side)
                 )
-            else:
+            elif isinstance(line, Fact):
                 fits.append(partial(_fit_fact, line, side, space))
     for sweep in range(MOST_SWEEPS // (1 + len(fits) // 20)):
         moved = 0.0

@@ -24,8 +24,11 @@ _OPTIONS: dict[str, bool | str | int | float] = {
 }
 
 
-def rational(value: Number, within: float = 1e-11) -> Number:
-    """The simple fraction that a float is a rounding of, if there is one."""
+def rational(value: Number, within: float = 1e-13) -> Number:
+    """The simple fraction that a float is a rounding of, if there is one.
+
+    Most floats are within 1e-10 of such a fraction, and a share moved that far can cut off every world.
+    """
     if isinstance(value, float) and math.isfinite(value):
         for largest, room in (
             (10**3, 100 * within),
