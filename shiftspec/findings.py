@@ -120,7 +120,7 @@ class Yardstick:
 @frozen
 class TippingPoint:
     assumption: str
-    within: str
+    within: Literal["ratio", "odds", "tv"]
     at: float | None  # None: no slack in this assumption undoes the claim
     curve: tuple[tuple[float, float, float], ...] = ()  # a slack, and the interval under it
     yardsticks: tuple[Yardstick, ...] = ()  # largest first

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from shiftspec.decide.claims import answers_to, on_unfitted_rows
 from shiftspec.decide.study import Study
-from shiftspec.findings import Answer, AssumptionStatus, Findings, Refuted
+from shiftspec.findings import Answer, AssumptionStatus, Comparison, Findings, Refuted
 from shiftspec.identify.questions import questions_of
 from shiftspec.language.diagnostics import Diagnostic, SpecError, choices, fault
 from shiftspec.language.printing import show
@@ -48,19 +48,23 @@ def _unused(spec: Spec, answers: Sequence[Answer]) -> Iterator[Diagnostic]:
 
 
 def _findings(
-    spec: Spec, studies: Sequence[Study], diagnostics: list[Diagnostic], progress: Progress | None = None
+    spec: Spec, studies: Iterable[Study], diagnostics: list[Diagnostic], progress: Progress | None = None
 ) -> Findings:
+    """Each study is done with before the next is made, so that many periods need no more memory than one."""
     answers: list[Answer] = []
     statuses: list[AssumptionStatus] = []
+    shifts: list[Comparison] = []
     for study in studies:
+        place = " ".join(map(str, [study.setting.target.name, *study.group.values()]))
         for claim in spec.claims:
             if progress:
-                progress(
-                    f"estimating {claim.name} for {study.setting.target.name} "
-                    f"{' '.join(map(str, study.group.values()))}"
-                )
+                progress(f"estimating {claim.name} for {place}")
             answers += answers_to(study, claim, diagnostics)
         statuses += study.statuses
+        if study.samples is not None:
+            from shiftspec.decide.changes import comparison
+
+            shifts += filter(None, [comparison(study)])
     targets = {domain.name: place for place, domain in enumerate(spec.targets)}
     claims = {claim.name: place for place, claim in enumerate(spec.claims)}
     assumptions = {assumption.name: place for place, assumption in enumerate(spec.assumptions)}
@@ -79,6 +83,7 @@ def _findings(
         tuple(answers),
         tuple(sorted(statuses, key=lambda status: assumptions[status.name])),
         tuple(dict.fromkeys([*diagnostics, *_unused(spec, answers)])),
+        shifts=tuple(shifts),
         resolved=spec,
     )
 
@@ -168,19 +173,17 @@ def run(
     progress: Progress | None = None,
     profiles: bool = False,
 ) -> Findings:
-    from shiftspec.decide.changes import comparison
     from shiftspec.decide.periods import periods_of
 
     rows, studies, diagnostics = _studies(
         spec, bind(spec, data or {}, engine), plugins, progress, row_by_row=False
     )
-    periods = [period for study in studies for period in periods_of(study)]
+    periods = (period for study in studies for period in periods_of(study))
     findings = _findings(rows.spec, periods, diagnostics, progress)
     findings = evolve(
         findings,
         claims=tuple(_monitored(studies, findings.claims)),
         samples=rows.summaries,
-        shifts=tuple(filter(None, map(comparison, periods))),
     )
     if not profiles:
         return findings
@@ -212,7 +215,7 @@ def export(
     import numpy as np
 
     from shiftspec.decide.exporting import row_results
-    from shiftspec.tables.reading import raw_columns
+    from shiftspec.tables.streaming import raw_columns
     from shiftspec.tables.writing import joined_table
 
     names = [domain.name for domain in spec.targets]

@@ -105,6 +105,7 @@ def test_a_conflict_that_the_solver_needs_a_second_try_for():
     check_with_numbers(case, answer_to(case.statements()))
 
 
-def test_slack_does_not_identify_what_lies_in_a_gap():
-    case = oracle.random_case(847, False)
+@pytest.mark.parametrize("seed", [847, 2531])
+def test_a_world_with_a_chance_independence_proves_nothing(seed):
+    case = oracle.random_case(seed, False)
     check_without_numbers(case, answer_to(case.statements()))

@@ -12,7 +12,6 @@ from shiftspec.plugin import (
     Sample,
     Samples,
     Take,
-    Uncovered,
     matched,
     outcomes_of,
     share,
@@ -24,19 +23,19 @@ from shiftspec_estimators.shapes import is_small, not_one_factor, not_shared, tw
 
 
 def by_cells(upstream: Law, donor: Sample, step: Take, plan: Plan) -> Law:
-    if not is_small(step.factor.of) or not_shared(step, plan.keep):
+    mine, theirs, count = shared_groups(upstream.rows, donor.rows, step.factor.given)
+    demand = np.bincount(mine, upstream.rows.weight, count) / upstream.rows.weight.sum()
+    unmatched = np.abs(demand[np.bincount(theirs, donor.weight, count) == 0])
+    if not is_small(step.factor.of) or not_shared(step, plan.keep) or unmatched.sum() > 0.1:
         with_given = evolve(plan, keep=tuple(dict.fromkeys([*plan.keep, *step.factor.given])))
         law = matched(upstream, donor.law, step.factor, with_given.keep, plan.tests)
-        return law if not_shared(step, plan.keep) else whole_factor(law, step, with_given)
-    mine, theirs, count = shared_groups(upstream.rows, donor.rows, step.factor.given)
+        can_vary = not (is_small(step.factor.of) or not_shared(step, plan.keep))
+        return whole_factor(law, step, with_given) if can_vary else law
     outcomes, observed = outcomes_of(donor.rows, step.factor.of)
     table = np.bincount(theirs * len(outcomes) + observed, donor.weight, count * len(outcomes)).reshape(
         count, -1
     )
-    masses, demand = (
-        table.sum(axis=1),
-        np.bincount(mine, upstream.rows.weight, count) / upstream.rows.weight.sum(),
-    )
+    masses = table.sum(axis=1)
     overall = table.sum(axis=0) / masses.sum()
     chances = np.where(masses[:, None] > 0, share(table, masses[:, None]), overall)
     sizes = share(masses**2, np.bincount(theirs, donor.squares, count))[:, None]
@@ -50,12 +49,6 @@ def by_cells(upstream: Law, donor: Sample, step: Take, plan: Plan) -> Law:
         doubt[theirs],
     )
     law = Augmented(upstream, donor, fit, plan.keep, plan.tests).centre
-    unmatched = np.abs(demand[masses == 0])
-    if unmatched.sum() > 0.1:
-        raise Uncovered(
-            f"{unmatched.sum():.0%} of the target has values of {show_all(step.factor.given)} that "
-            f"{donor.name} lacks"
-        )
 
     def pullback(gradient: np.ndarray, influence: Influence) -> None:
         law.pull(gradient, influence)

@@ -1,6 +1,7 @@
 """Exponential tilts of a law's rows that meet given moments."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from attrs import frozen
@@ -17,13 +18,14 @@ from shiftspec.plugin import (
     Samples,
     Uncovered,
     Unreachable,
+    as_sample,
     condensed,
     show_all,
     tilt_design,
 )
 
 
-@frozen(eq=False)
+@frozen(eq=False, slots=False)
 class Tilt:
     """Weights `exp(basis @ coefficients)` under which `features` have the wanted means, or come closest."""
 
@@ -43,7 +45,16 @@ class Tilt:
         )
 
     def pull_base(self, gradient: Array, prices: Array, influence: Influence) -> None:
-        self.base.pull(self.ratio * (gradient - self.features @ prices), influence)
+        """A row draws the tilt towards itself, which hides part of its own residual."""
+        residuals = gradient - self.features @ prices
+        self.base.pull(self.ratio * residuals / (1 - np.minimum(self.leverage, 0.9)) ** 0.75, influence)
+
+    @cached_property
+    def leverage(self) -> Array:
+        weight = np.abs(self.base.rows.weight) * self.ratio
+        each = weight / as_sample(self.base).count
+        inverse = np.linalg.pinv((self.basis.T * weight) @ self.basis, rcond=1e-10)
+        return np.asarray(np.einsum("ij,ij->i", self.basis @ inverse, self.basis) * each)
 
     def rows(self, keep: Sequence[Expr]) -> Rows:
         return Rows({expr: self.base.rows[expr] for expr in keep}, self.base.rows.weight * self.ratio)

@@ -6,7 +6,6 @@ With rows, each sample is halved. One half adapts the model, and only the other 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from attrs import frozen
 
 from shiftspec.decide.information import information_of
 from shiftspec.decide.periods import apart
-from shiftspec.decide.study import Study
+from shiftspec.decide.study import Study, remembered
 from shiftspec.estimate.intervals import rows_meeting
 from shiftspec.findings import Identified
 from shiftspec.identify.comparing import value_events
@@ -164,7 +163,7 @@ def _learn(study: Study, model: Model) -> tuple[Any, list[Route]]:
     return None, routes
 
 
-@lru_cache(maxsize=8)
+@remembered
 def adapted(study: Study, names: tuple[str, ...]) -> Adapted:
     learner, held_out = study, None
     if study.samples:

@@ -1,13 +1,12 @@
 """`backtest`: hold out each of the source's own sites or periods, and see how the estimate fares on it."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 from attrs import evolve
 
 from shiftspec.decide.periods import apart
-from shiftspec.decide.study import Study
+from shiftspec.decide.study import Study, remembered
 from shiftspec.findings import Figure, HeldOut
 from shiftspec.identify.questions import Question
 from shiftspec.language.diagnostics import fault
@@ -45,7 +44,7 @@ def held_out_parts(study: Study) -> list[tuple[str, Sample, Sample]]:
     return parts
 
 
-@lru_cache(maxsize=4)
+@remembered
 def _rehearsals(study: Study) -> list[tuple[str, Study, Study]]:
     """For each value: a study that sees of it only what the real target shows, and one that sees it all."""
     setting, found = study.setting, []

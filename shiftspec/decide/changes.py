@@ -14,9 +14,9 @@ from shiftspec.decide.study import Study
 from shiftspec.decide.yardsticks import showing
 from shiftspec.estimate.contrasts import Contrast, thinned
 from shiftspec.estimate.evaluation import estimate
-from shiftspec.estimate.execution import SEED
 from shiftspec.estimate.extremes import Point
 from shiftspec.estimate.intervals import spread_of
+from shiftspec.estimate.support import SEED
 from shiftspec.findings import Change, Comparison, Drift, Figure
 from shiftspec.identify.planner import Planner
 from shiftspec.identify.questions import Question

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
-from shiftspec.decide.information import information_of, most_information
+from shiftspec.decide.information import information_behind, most_information
 from shiftspec.decide.study import Study
 from shiftspec.decide.tipping import with_tipping_points
 from shiftspec.findings import Answer, Bounded, Identified, Undecided
@@ -13,38 +13,8 @@ from shiftspec.language.diagnostics import Diagnostic
 from shiftspec.language.spec import Claim, Factor, Model
 
 
-def _information(study: Study, question: Question, answer: Answer) -> str:
-    if isinstance(question.subject, Factor) or not isinstance(answer.finding, Identified | Bounded):
-        return "none"
-    if study.samples is not None and question in study.answerer.estimates:
-        route, found = study.answerer.estimates[question]
-        labels_in_gap = any(law.evidence[1:] for law in found.point(0).laws.values()) and bool(
-            found.main.gap and found.main.gap.mask.any()
-        )
-        return most_information([information_of(route, study.setting), *["labels"] * labels_in_gap])
-    from_facts = (
-        answer.estimator is None
-        and (answer.value is not None or answer.bounds is not None)
-        and study.setting.states_numbers
-    )
-    own = [seen for seen in study.setting.observations if seen.role == "target" and not from_facts]
-    if not from_facts and isinstance(answer.finding, Identified):
-        routes = study.judge.planner.routes(question.subject)[:1] if answer.value is None else []
-        return (
-            most_information(information_of(route, study.setting) for route in routes)
-            if answer.estimator is None
-            else "unlabelled rows"
-            if own
-            else "none"
-        )
-    kinds = ["labels" if study.setting.outcomes & set(seen.variables) else "unlabelled rows" for seen in own]
-    return most_information(
-        [*kinds, *["stated facts"] * bool(study.setting.target.facts or study.setting.target.laws)]
-    )
-
-
 def _with_advice(study: Study, question: Question, answer: Answer) -> Answer:
-    answer = evolve(answer, target_information=_information(study, question, answer))
+    answer = evolve(answer, target_information=information_behind(study, question, answer))
     if answer.outcome == "holds" and answer.reasoning.uses and not question.claim.carries_over:
         answer = with_tipping_points(study, question, answer)
     if (

@@ -7,7 +7,8 @@ import numpy as np
 
 from shiftspec.decide.adapting import CannotAdapt, adapted, fitted_recalibration, joint_of
 from shiftspec.decide.study import Study
-from shiftspec.estimate.execution import SEED, Fit
+from shiftspec.estimate.execution import Fit
+from shiftspec.estimate.support import SEED
 from shiftspec.language.expr import Expr, Variable, base_variables
 from shiftspec.language.spec import Model
 from shiftspec.law.borrowing import Uncovered

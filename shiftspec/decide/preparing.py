@@ -16,7 +16,8 @@ from shiftspec.law.rows import Rows
 from shiftspec.law.sample import Sample
 from shiftspec.learn.corrections import online
 from shiftspec.learn.familiarity import Unfamiliarity
-from shiftspec.tables.reading import Data, expressions_of
+from shiftspec.tables.demands import expressions_of
+from shiftspec.tables.reading import Data
 
 
 def _with_unfamiliarity(spec: Spec, samples: Mapping[str, Sample]) -> Spec:

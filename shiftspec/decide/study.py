@@ -1,17 +1,18 @@
 """One source and one target, with or without their rows: the thing that questions are put to."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from attrs import evolve, field, frozen
 
-from shiftspec.findings import Answer, AssumptionStatus, Ends
+from shiftspec.findings import Answer, AssumptionStatus, Ends, Undecided
 from shiftspec.identify.implications import implications, status_before_testing
 from shiftspec.identify.judge import Judge
 from shiftspec.identify.questions import Question
 from shiftspec.language.spec import Spec
 from shiftspec.plan import Setting, setting_for
+from shiftspec.worlds.budget import Allowance
 
 if TYPE_CHECKING:
     from shiftspec.estimate.answers import Answerer
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from shiftspec.estimate.execution import Executor
     from shiftspec.estimate.registry import Registry
     from shiftspec.law.sample import Sample
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @frozen(eq=False, slots=False)
@@ -29,6 +33,7 @@ class Study:
     part_of_risk: float = 1.0  # of the spec's allowance for false rejections
     group: Mapping[str, Any] = field(factory=dict)  # the value of `each`
     parent: "Study | None" = None  # whose tests of the assumptions stand for this one too
+    memory: dict[object, Any] = field(factory=dict, init=False, repr=False)
 
     @property
     def spec(self) -> Spec:
@@ -41,7 +46,7 @@ class Study:
     @cached_property
     def executor(self) -> "Executor":
         from shiftspec.estimate.execution import Executor
-        from shiftspec.tables.reading import tests_of
+        from shiftspec.tables.demands import tests_of
 
         if self.parent and self.parent.samples is self.samples and self.parent.spec is self.spec:
             return self.parent.executor
@@ -75,7 +80,9 @@ class Study:
         ]
 
     def answer(self, question: Question) -> Answer:
-        answer = (self.judge if self.samples is None else self.answerer).answer(question)
+        answer = self.judge.blank_answer(question, Undecided("the search reached its limit of work"))
+        with Allowance(60):
+            answer = (self.judge if self.samples is None else self.answerer).answer(question)
         return evolve(answer, group={**self.group, **answer.group})
 
     def range_of(self, question: Question) -> tuple[Ends, Ends] | None:
@@ -96,3 +103,15 @@ class Study:
         """The same study of a spec that was resolved again."""
         target = next(domain for domain in spec.targets if domain.name == self.setting.target.name)
         return self.varied(setting_for(spec, target, self.setting.observations), samples)
+
+
+def remembered(work: Callable[Concatenate[Study, P], T]) -> Callable[Concatenate[Study, P], T]:
+    """Kept on the study, so that the result goes when the study's rows do."""
+
+    def recall(study: Study, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if (work, args) not in study.memory:
+            study.memory[work, args] = work(study, *args, **kwargs)
+        found: T = study.memory[work, args]
+        return found
+
+    return recall

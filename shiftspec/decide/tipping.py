@@ -21,6 +21,7 @@ from shiftspec.language.spec import (
     Slack,
 )
 from shiftspec.plan import Setting
+from shiftspec.worlds.budget import Allowance
 
 MOST_ASSUMPTIONS = 6
 WIDEST = 1000  # a ratio or odds past this says nothing any more
@@ -165,11 +166,13 @@ def with_tipping_points(study: Study, question: Question, answer: Answer) -> Ans
     points, lacking = [], []
     for assumption in answer.reasoning.uses[:MOST_ASSUMPTIONS]:
         for way in loosenings(study.setting, assumption):
-            point = _point(study, question, answer, *way)
+            point = None
+            with Allowance(8):
+                point = _point(study, question, answer, *way)
             points += [point] if point else []
             lacking += [] if point else [f"`{way[0]}`"]
     notes = [
         f"No tipping point could be worked out for {', '.join(lacking)}: "
-        "this plan gives no bounds under slack there."
+        "bounds under slack there have no formula, or take too long a search."
     ] * bool(lacking)
     return evolve(answer, tipping_points=tuple(points), notes=(*answer.notes, *notes))

@@ -1,13 +1,12 @@
 """Slacks that the user's own data shows, to hold a tipping point against."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
 import numpy as np
 from attrs import evolve
 
 from shiftspec.decide.backtests import held_out_parts
-from shiftspec.decide.study import Study
+from shiftspec.decide.study import Study, remembered
 from shiftspec.estimate.contrasts import Contrast
 from shiftspec.findings import TippingPoint, Yardstick
 from shiftspec.identify.slackening import Kind, least
@@ -130,7 +129,7 @@ def _between_parts(study: Study, factor: Factor, kind: Kind) -> Iterator[Yardsti
                 yield Yardstick(f"holding out {label}", float(size))
 
 
-@lru_cache(maxsize=16)
+@remembered
 def yardsticks_for(study: Study, assumption: Assumption, kind: Kind) -> tuple[Yardstick, ...]:
     if not isinstance(assumption.body, Invariance):
         return ()

@@ -9,9 +9,10 @@ from attrs import evolve
 
 from shiftspec.estimate.checking import Checked
 from shiftspec.estimate.evaluation import Estimate, Refusal, estimate
-from shiftspec.estimate.execution import Executor, Unsupported
+from shiftspec.estimate.execution import Executor
 from shiftspec.estimate.powered import with_unlabelled_rows
 from shiftspec.estimate.registry import Choice, PluginFault
+from shiftspec.estimate.reshaping import Unsupported
 from shiftspec.estimate.unidentified import as_bounds, outer_range, without_a_route
 from shiftspec.findings import (
     Alternative,
@@ -63,6 +64,7 @@ class Answerer:
         self.whole, self.executor, self.checked = whole, executor, checked
         self.rejected = {assumption for refusal in checked.rejected for assumption in refusal.assumptions}
         self.diagnostics: list[Diagnostic] = []
+        # Of the latest question alone: each estimate holds arrays as long as the samples.
         self.estimates: dict[Question, tuple[Route, Estimate]] = {}
 
     @cached_property
@@ -318,7 +320,7 @@ class Answerer:
                     "two routes give answers that cannot both be right"
                 )
                 return self.judge.blank_answer(question, Refuted(clash, tuple(a.span for a in uses), uses))
-        self.estimates[question] = route, best
+        self.estimates = {question: (route, best)}
         why = reasoning(route, self.judge.setting)
         others = tuple(
             Alternative(tuple(a.name for a in r.uses), e.bounds[0], e.interval)

@@ -8,8 +8,7 @@ from attrs import evolve
 
 from shiftspec.estimate.contrasts import Contrast
 from shiftspec.estimate.evaluation import estimate
-from shiftspec.estimate.execution import SEED
-from shiftspec.estimate.support import find_gap
+from shiftspec.estimate.support import SEED, find_gap
 from shiftspec.findings import Answer
 from shiftspec.identify.planner import Planner
 from shiftspec.identify.questions import Question

@@ -1,27 +1,15 @@
 """Laws in which some rows' values are unknown: a gap, or a blank outcome."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
+from attrs import evolve
 
-from shiftspec.language.expr import Expr
-from shiftspec.law.rows import UNKNOWN, Array, Rows, first_of_each
-from shiftspec.law.sample import Influence, Law, Worlds
-from shiftspec.law.unseen import FAR, candidate_values, turning_points
-
-
-def unknown_column(expr: Expr, length: int) -> Array:
-    return (
-        np.full(length, UNKNOWN, np.int16)
-        if expr.type.finite
-        else np.full((length, len(expr.type.levels)) if expr.type.vector else length, np.nan)
-    )
-
-
-def is_unknown(expr: Expr, values: Array) -> Array:
-    return np.asarray(
-        values == UNKNOWN if expr.type.finite else np.isnan(values.reshape(len(values), -1)).any(axis=1)
-    )
+from shiftspec.language.expr import Expr, Variable, base_variables
+from shiftspec.law.cells import condensed
+from shiftspec.law.rows import UNKNOWN, Array, Rows, first_of_each, is_blank
+from shiftspec.law.sample import Influence, Law, Only, Sample, Worlds, normalised
+from shiftspec.law.unseen import FAR, candidate_values, is_unknown, turning_points, unknown_column
 
 
 class Completions:
@@ -78,3 +66,27 @@ class Completions:
         chances = np.zeros(len(gain))
         chances[winners[first_of_each(self.parent[winners], self.count)]] = 1
         return self.spread(self.inner.best(most), chances)
+
+
+def with_unknowns(sample: Sample, exprs: Iterable[Expr], blank: Collection[Variable]) -> Sample:
+    """What is computed from an unknown value is unknown."""
+    rows, columns = sample.rows, {}
+    for expr in (expr for expr in exprs if expr not in rows.columns and rows.has(expr)):
+        if lacking := [is_blank(v, rows[v]) for v in base_variables([expr]) if v in blank]:
+            columns[expr] = np.where(
+                np.any(lacking, axis=0), UNKNOWN if expr.type.finite else np.nan, rows[expr]
+            )
+    if not columns:
+        return sample
+    return evolve(sample, rows=Rows({**rows.columns, **columns}, sample.weight), whole=sample.whole or sample)
+
+
+def as_they_are(
+    sample: Sample, keep: Sequence[Expr], blank: Collection[Variable], tests: Sequence[Expr]
+) -> Only:
+    """These rows with whatever they record, and the rest unknown."""
+    shown = [expr for expr in keep if sample.rows.has(expr)]
+    law = normalised(condensed(with_unknowns(sample, shown, blank).law, shown, tests))
+    columns = {e: law.rows[e] if e in shown else unknown_column(e, len(law.rows)) for e in keep}
+    known = not any(is_unknown(expr, column).all() for expr, column in columns.items())
+    return Only(evolve(law, rows=Rows(columns, law.rows.weight), evidence=law.evidence if known else ()))

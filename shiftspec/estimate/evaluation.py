@@ -24,11 +24,11 @@ MOSTLY_FRINGE = 0.4
 
 def share_of(fit: Fit, mask: Array, conditions: Sequence[Expr]) -> tuple[float, float]:
     """The part of a claim's rows that a mask covers, and the part of all rows that are the claim's."""
-    assert fit.rows is not None
+    assert fit.parts is not None and fit.rows is not None
     if not mask.any():
         return 0.0, 1.0
     inside = fit.rows.rows.mask(condition for condition in conditions if fit.rows.rows.has(condition))
-    whole = fit.among or fit.rows
+    whole = fit.parts.whole
     mass = float(whole.weight[whole.rows.mask(c for c in conditions if whole.rows.has(c))].sum())
     return float(fit.rows.weight[inside & mask].sum()) / (mass or 1), mass / float(whole.weight.sum())
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from attrs import evolve
 
+from shiftspec.estimate.calling import SamplesOf, call
 from shiftspec.estimate.evaluation import Refusal
 from shiftspec.estimate.execution import Executor
 from shiftspec.estimate.registry import Choice, PluginFault, declines
@@ -138,7 +139,7 @@ def judge_on_counts(
     if choice and (reason := declines(choice.name, choice.estimator, plan)) is not None:
         raise Refusal(reason)
     choice = choice or executor.choose(plan)
-    tallies = executor.call(plan, choice, {})
+    tallies = call(choice, plan, SamplesOf(executor))
     if not isinstance(tallies, Sequence) or not all(
         isinstance(t, Tally) and 0 <= t.share <= 1 + 1e-9 and t.count > 0 for t in tallies
     ):

@@ -13,13 +13,14 @@ from attrs import frozen
 
 from shiftspec.estimate.extremes import Point
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Curve, Expr, Op, Term
+from shiftspec.language.expr import Curve, Expr, Op, Term, op
 from shiftspec.law import quantiles
 from shiftspec.law.sample import Influence, Law
-from shiftspec.metrics.curves import Undefined
-from shiftspec.metrics.measure import arithmetic_parts, conditions_of
+from shiftspec.metrics.curves import CURVES, Undefined
+from shiftspec.metrics.measure import arithmetic_parts, conditions_of, weights_by_score
 
 UNSEEN_ROW = 0.5  # of the worst row possible, when the sample's own spread suggests a milder one
+CAUTION = -0.9, 0.2  # errors between an estimate under `abs` and the true sizes that its limits allow for
 WORST_SEEN = 0.7
 WIDEST_SCORED = 2.5  # no row is likely to reach the far end of a range wider than this
 
@@ -53,6 +54,15 @@ def rows_meeting(law: Law, conditions: tuple[Expr, ...], by_cluster: bool = Fals
 
 def _fewest_rows(law: Law, term: Term, by_cluster: bool) -> float:
     return min(rows_meeting(law, conditions, by_cluster) for conditions in conditions_of(term))
+
+
+def _upset(term: Term, law: Law) -> float:
+    if not isinstance(term, Curve) or (upset := CURVES[term.name].upset) is None:
+        return 0.0
+    positive, negative = weights_by_score(term, law.rows)
+    return upset(
+        positive, negative, negative.sum() / (1 + rows_meeting(law, (op("not", term.label), *term.given)))
+    )
 
 
 @frozen
@@ -140,8 +150,12 @@ def spread_of(point: Point, unseen: float = 0.0) -> Spread:
                 weight = abs(slopes[term]) * (1 if flat or rows < 1 else UNSEEN_ROW) / (rows + 1)
                 for side, room in enumerate((value - low, high - value)[:: 1 if slopes[term] > 0 else -1]):
                     steps[side] = max(steps[side], weight * room)
+                side = int(slopes[term] < 0)
+                steps[side] = max(steps[side], UNSEEN_ROW * abs(slopes[term]) * _upset(term, law))
             elif rows < math.inf:
-                freedom = min(freedom, max(rows - 1, 1))
+                freedom = min(
+                    freedom, max(rows - 1, 1), influence.freedom() if isinstance(term, Curve) else math.inf
+                )
                 variance = (
                     math.inf
                     if flat and rows < math.inf and len(point.laws) == 1 and high - low == math.inf
@@ -157,7 +171,7 @@ def spread_of(point: Point, unseen: float = 0.0) -> Spread:
     for part in arithmetic_parts(point.quantity):
         if isinstance(part, Op) and part.name == "abs" and part in measured.values and slopes[part]:
             error = math.sqrt(influence_on(point, part.args[0]).variance()[0])
-            for side, caution in zip((slopes[part] < 0, slopes[part] > 0), (-1, 1), strict=True):
+            for side, caution in zip((slopes[part] < 0, slopes[part] > 0), CAUTION, strict=True):
                 if error < math.inf:
                     drift[side] -= math.copysign(
                         slopes[part] * _lifted(float(measured.values[part]), error, caution), caution

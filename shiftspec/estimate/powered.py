@@ -9,9 +9,10 @@ import numpy as np
 from attrs import evolve
 
 from shiftspec.estimate.evaluation import Estimate
-from shiftspec.estimate.execution import SEED, Executor, Fit
+from shiftspec.estimate.execution import Executor, Fit
 from shiftspec.estimate.extremes import Point
 from shiftspec.estimate.intervals import influence_on
+from shiftspec.estimate.support import SEED
 from shiftspec.identify.planner import Route
 from shiftspec.language.expr import PROBABILITY, REAL, Expr, Variable, base_variables
 from shiftspec.law.borrowing import MOST_OUTCOMES, Augmented, Conditional, outcomes_of

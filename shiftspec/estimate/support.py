@@ -20,8 +20,9 @@ from shiftspec.language.printing import show
 from shiftspec.law.rows import Array, Rows, first_of_each, shared_groups
 from shiftspec.law.sample import Sample
 from shiftspec.learn.encoding import Encoder
-from shiftspec.learn.fitting import discriminate
+from shiftspec.learn.fitting import Training, discriminate
 
+SEED = 0
 RISK = 0.01
 SHELL = 10  # source rows just outside a region, against which its edge is judged
 WEIGHTY = 2.7  # times 1 / sqrt(source rows)
@@ -191,7 +192,30 @@ class _Search:
         sides = sides_of(given, few, some)
         for box, held in best_boxes(sides, few, some):
             if held * self.sizes[1] >= self.too_many(len(sides)) and held * len(some) >= 12:
-                yield from filter(None, [self.in_box(box, len(sides) ** len(box) / math.factorial(len(box)))])
+                regions = len(sides) ** len(box) / math.factorial(len(box))
+                found = self.in_box(box, regions)
+                if found and found.is_gap and self.expected_in(found.mask, given) > math.log(regions / RISK):
+                    yield found
+
+    def expected_in(self, mask: Array, given: Sequence[Expr]) -> float:
+        """The source rows that a region would have if the target were only a smooth tilt of the source.
+
+        Where a tilt makes them few, one of the many boxes tried will be empty by chance.
+        """
+        training = Training(
+            [self.donor, self.target], Encoder(given, (), [self.donor.rows, self.target.rows]), 0
+        )
+        side = np.repeat([0.0, 1.0], [len(rows) for rows in training.chosen])
+        rows = np.flatnonzero(mask)[:: max(1, int(mask.sum()) // SEARCHED_ROWS)]
+        margins = training.regression(side, adapt=False).margins(training.encoder(self.target.rows, rows))
+        odds = np.average(np.exp(-margins.astype(float)), weights=self.target.weight[rows] + 1e-300)
+        return float(
+            self.sizes[0]
+            * self.share(mask)
+            * odds
+            * (training.weight @ side)
+            / (training.weight @ (1 - side))
+        )
 
     def off_trend(self, reals: Sequence[Expr]) -> Iterator[Finding]:
         """Each variable's distance from its regression on the others: the way out of a band of

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from attrs import astuple, evolve
 
-from shiftspec.estimate.completions import Completions, is_unknown
+from shiftspec.estimate.completions import Completions
 from shiftspec.estimate.evaluation import Estimate
 from shiftspec.estimate.execution import Fit
 from shiftspec.estimate.extremes import within_sight
@@ -36,8 +36,10 @@ from shiftspec.language.printing import show
 from shiftspec.language.spec import Using
 from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import Array, Rows, merged, share
+from shiftspec.law.unseen import is_unknown
 from shiftspec.metrics.curves import Undefined
 from shiftspec.plan import variables_of
+from shiftspec.worlds.budget import Allowance
 
 if TYPE_CHECKING:
     from shiftspec.estimate.answers import Answerer
@@ -188,7 +190,7 @@ def _by_counts(
 ) -> tuple[Answer, bool] | None:
     from shiftspec.estimate.fallback import judge_on_counts
 
-    with suppress(Uncovered):
+    with suppress(Uncovered), Allowance(5):
         judge, chosen, whole = judge_on_counts(answerer.executor, answerer.judge.planner, quantity, choice)
         if judge.refuted:
             uses = judge.refuted.assumptions
@@ -215,7 +217,7 @@ def outer_range(answerer: "Answerer", question: Question, quantity: Expr) -> tup
 
     if not all(isinstance(term, Mean) and term.of.type.finite for term in terms(quantity)):
         return None  # binned scores would give loose bounds, slowly
-    with suppress(Uncovered, Undefined):
+    with suppress(Uncovered, Undefined), Allowance(5):
         judge = judge_on_counts(answerer.executor, answerer.judge.planner, quantity, None)[0]
         return None if judge.refuted else judge.range_of(question)
     return None

@@ -7,7 +7,7 @@ from itertools import permutations
 from attrs import evolve
 
 from shiftspec.findings import Ends, Refuted
-from shiftspec.identify.counterexamples import generic_law
+from shiftspec.identify.drawing import random_law
 from shiftspec.identify.numbers import bearing_on
 from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, base_variables, op, terms, variance
 from shiftspec.language.spec import Assumption, Fact
@@ -73,9 +73,7 @@ def clash(setting: Setting, allowed: Callable[[Setting, Expr], Ends | None]) -> 
     for domain, fact in ((d, f) for d in setting.domains for f in d.facts if not too_many):
         quantity = expanded(fact.quantity, setting.spec.models)
         if any(isinstance(term, Curve) for term in terms(quantity)):
-            doubtful = (
-                bool(with_laws) or generic_law(setting, base_variables([quantity]), domain.role) is None
-            )
+            doubtful = bool(with_laws) or random_law(setting, base_variables([quantity]), domain.role) is None
         else:
             doubtful = not (only_means_matter([quantity]) or _is_free_spread(setting, fact))
         if doubtful or not with_laws.isdisjoint(base_variables([quantity])):

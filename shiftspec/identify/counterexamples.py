@@ -4,31 +4,29 @@ fixed.
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
 
 import numpy as np
 from attrs import evolve, frozen
 
-from shiftspec.identify.numbers import bearing_on, classes_of, ignorance, outcomes_in, statements_for
+from shiftspec.identify.drawing import DRAWS, MOST_CELLS, Draw, draw, world_on
+from shiftspec.identify.numbers import classes_of, ignorance, outcomes_in, statements_for
 from shiftspec.identify.planner import Planner
 from shiftspec.language.expr import Expr, Op, Role, Variable, base_variables, roots, terms, walk
 from shiftspec.language.spec import KnownLaw, MissingAtRandom, Slack
-from shiftspec.law.rows import Array, Rows
+from shiftspec.law.rows import Array
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import arithmetic_parts
 from shiftspec.plan import Observation, Setting
 from shiftspec.worlds.budget import OverBudget
-from shiftspec.worlds.encode import encode, limit_by_slack, supported
+from shiftspec.worlds.encode import encode, limit_by_slack
 from shiftspec.worlds.problem import End, NoWorld, Problem
 from shiftspec.worlds.program import Box, Linear, Program, at, combine, mass
 from shiftspec.worlds.search import Witness
-from shiftspec.worlds.settle import random_start, settle
 from shiftspec.worlds.space import Shape, Space, relevant_variables, space_for
-from shiftspec.worlds.statements import BOTH, Link, Stated, Statement, Tilted, mentions, statements_of
+from shiftspec.worlds.statements import BOTH, Link, Stated, Statement, Tilted, mentions
 from shiftspec.worlds.verify import World, fits, look_alike
 
-QUICK_CELLS, MOST_CELLS = 300, 1300
-DRAWS = 3
+QUICK_CELLS = 300
 APART = 1e-5
 
 
@@ -38,7 +36,8 @@ class Spread:
 
     problem: Problem
     ends: tuple[End, End]
-    as_if_ignorant: bool
+    as_if_ignorant: bool = False
+    is_generic: bool = False
 
     @property
     def width(self) -> float:
@@ -64,59 +63,6 @@ def _views(setting: Setting, statements: Sequence[Statement]) -> list[tuple[Obse
         if isinstance(statement, Stated) and isinstance(statement.line, KnownLaw):
             views.append((Observation("", statement.role, (statement.line.variable,)), None))
     return views
-
-
-def _draw(statements: Sequence[Statement], space: Space, setting: Setting, seed: int) -> Array | None:
-    start = random_start(space, seed) * supported(statements, space)
-    cells = _settled(start, statements, space, setting)
-    if cells is None and any(isinstance(statement, Stated) for statement in statements):
-        # Facts may force some cells to be empty. Finding which takes a search.
-        for regular in (False, True):
-            with suppress(*[NoWorld, OverBudget] * regular):
-                possible = Problem(
-                    statements, space, partial(fits, setting=setting), regular=regular
-                ).possible
-                if not possible.all():
-                    cells = _settled(start * possible, statements, space, setting)
-            if cells is not None:
-                break
-    return cells
-
-
-def _settled(start: Array, statements: Sequence[Statement], space: Space, setting: Setting) -> Array | None:
-    """A slack is met by having none, by luck, or by starting with the two domains close together."""
-    exact = [s for s in statements if not (isinstance(s, Link) and s.slack)]
-    shared = start.all(axis=0)
-    alone = start * start[0, shared].min(initial=1) / 10
-    close = np.where(shared, [start[0], start[0] ** 0.97 * start[1] ** 0.03], alone)
-    attempts = [(start, list(statements)), *[(start, exact), (close, exact)] * (len(exact) < len(statements))]
-    for first, lines in attempts:
-        cells = settle(first, lines, space)
-        if cells is not None and cells[start > 0].min() > 1e-10 and fits(_world(space, cells), setting):
-            return cells
-    return None
-
-
-def _world(space: Space, cells: Array) -> World:
-    return {role: space.rows.weighted(chances) for role, chances in zip(BOTH, cells, strict=True)}
-
-
-@lru_cache(maxsize=64)
-def _generic(setting: Setting, exprs: tuple[Expr, ...]) -> World | None:
-    statements = bearing_on(exprs, statements_of(setting))
-    if 2 ** len(frozenset().union(*(s.variables for s in statements))) > MOST_CELLS**3:
-        return None
-    with suppress(OverBudget, NoWorld):
-        space = space_for(statements, exprs, exprs, classes=classes_of(setting), most=MOST_CELLS)
-        for seed in range(DRAWS):
-            if (cells := _draw(statements, space, setting, seed)) is not None:
-                return _world(space, cells)
-    return None
-
-
-def generic_law(setting: Setting, exprs: Sequence[Expr], role: Role) -> Rows | None:
-    world = _generic(setting, tuple(dict.fromkeys(exprs)))
-    return world[role] if world else None
 
 
 def _hold(program: Program, space: Space, cells: Array, seen: Observation, slack: Slack | None) -> None:
@@ -172,7 +118,7 @@ def _lookalikes(
     for side, chances in enumerate(cells):
         members = [np.flatnonzero(codes == k) for k in np.flatnonzero(np.bincount(codes, chances, count))]
         program.positive += [mass((part + 1 + side * space.size).tolist()) for part in members]
-    drawn = _world(space, cells)
+    drawn = world_on(space, cells)
 
     def accepts(world: World) -> bool:
         return not checked or (
@@ -285,11 +231,11 @@ def _spread_in(
     setting: Setting,
     statements: Sequence[Statement],
     space: Space,
-    cells: Array,
+    start: Draw,
     quantity: Expr,
     thorough: bool,
 ) -> Spread:
-    views = _views(setting, statements)
+    views, cells = _views(setting, statements), start.cells
     problem, drawn = _lookalikes(setting, statements, space, cells, views)
     if problem.value(quantity, drawn.edge) is None:
         raise Undefined("it has no value in the worlds tried")
@@ -304,12 +250,12 @@ def _spread_in(
         for seen, slack in views
         if hidden and hidden.isdisjoint(base_variables(seen.selected_on))
     ]
-    ignorant, start = _lookalikes(
+    ignorant, unchecked = _lookalikes(
         setting, ignorance(setting, quantity, statements), space, cells, blind, checked=False
     )
-    widest = [end.reached for end in ignorant.local_extremes(quantity, start)]
+    widest = [end.reached for end in ignorant.local_extremes(quantity, unchecked)]
     ends = problem.local_extremes(quantity, drawn, [w or 0.0 for w in widest])
-    if thorough and Spread(problem, ends, False).width < APART and not problem.is_polytope:
+    if thorough and Spread(problem, ends).width < APART and not problem.is_polytope:
         with suppress(OverBudget):
             problem.box = problem.search(budget=1e7).tightened(problem.box) or problem.box
         ends = problem.extremes(quantity, 3e5, drawn)
@@ -318,6 +264,7 @@ def _spread_in(
         problem,
         ends,
         all(abs((end.reached or 0) - (w or 0)) < 1e-3 * scale for end, w in zip(ends, widest, strict=True)),
+        start.is_generic,
     )
 
 
@@ -335,15 +282,15 @@ def spread_of(planner: Planner, quantity: Expr) -> Spread:
                 statements, [quantity], observed, shape=shape, classes=classes_of(setting), most=most
             )
             tried.append(shape)
-            draws = (_draw(statements, space, setting, seed) for seed in range(DRAWS))
+            draws = (draw(statements, space, setting, seed) for seed in range(DRAWS))
             found: list[Spread] = []
-            for cells in (cells for cells in draws if cells is not None):
+            for drawn in filter(None, draws):
                 found.append(
                     _spread_in(
                         setting,
                         statements,
                         space,
-                        cells,
+                        drawn,
                         quantity,
                         thorough=len(shape.merged) < 8 and not found,
                     )
@@ -368,7 +315,8 @@ def _proves_one_value(spread: Spread, quantity: Expr) -> bool:
     """Linear equations that fix a smooth quantity at random numbers fix it at almost all numbers."""
     problem = spread.problem
     if (
-        not problem.space.faithful
+        not spread.is_generic
+        or not problem.space.faithful
         or problem.space.functions
         or any(isinstance(s, Tilted) for s in problem.statements)
     ):

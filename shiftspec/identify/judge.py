@@ -28,6 +28,7 @@ from shiftspec.language.expr import Expr, Op, Variable, walk
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Assumption, Factor, Invariance
 from shiftspec.plan import Setting
+from shiftspec.worlds.budget import Allowance
 
 if TYPE_CHECKING:
     from shiftspec.identify.refutation import Consistency
@@ -149,10 +150,12 @@ class Judge:
     def identifies(self, quantity: Expr) -> Callable[[Setting], bool]:
         def test(changed: Setting) -> bool:
             judge = Judge(changed)
-            found = bool(judge.planner.routes(quantity)) or isinstance(
-                judge.settled_by_facts(quantity, quickly=True), Identified
-            )
-            return found and not (changed.states_numbers and judge.consistency.conflicting)
+            with Allowance(1):
+                found = bool(judge.planner.routes(quantity)) or isinstance(
+                    judge.settled_by_facts(quantity, quickly=True), Identified
+                )
+                return found and not (changed.states_numbers and judge.consistency.conflicting)
+            return False
 
         return test
 

@@ -132,10 +132,10 @@ def _full_rank(
     """Try it in a world drawn at random from those that fit."""
     import numpy as np
 
-    from shiftspec.identify.counterexamples import generic_law
+    from shiftspec.identify.drawing import random_law
     from shiftspec.law.rows import share
 
-    rows = generic_law(
+    rows = random_law(
         graph.setting, [*hidden, *strata, *(expr for signal in signals for expr in signal)], role
     )
     if rows is None:

@@ -7,14 +7,14 @@ from functools import cached_property, partial
 from attrs import evolve, frozen
 
 from shiftspec.findings import Refuted
-from shiftspec.identify.counterexamples import generic_law
+from shiftspec.identify.drawing import random_law
 from shiftspec.identify.numbers import classes_of, components, is_small
 from shiftspec.identify.slackening import Kind, kinds_for, least, with_slack
 from shiftspec.language.expr import Number, base_variables, roots
 from shiftspec.language.printing import number
 from shiftspec.language.spec import Assumption, Fact, Invariance, Slack
 from shiftspec.plan import Setting
-from shiftspec.worlds.budget import OverBudget
+from shiftspec.worlds.budget import Allowance, OverBudget
 from shiftspec.worlds.problem import NoWorld, Problem
 from shiftspec.worlds.program import Box
 from shiftspec.worlds.regions import only_means_matter
@@ -32,6 +32,11 @@ from shiftspec.worlds.statements import (
 )
 
 QUICK_LOOK = 2e4
+
+
+def _is_finite(statements: Sequence[Statement]) -> bool:
+    varied = frozenset().union(*(s.variables for s in statements)) - idle_variables(statements, ())
+    return all(v.type.finite and not v.type.open for v in varied)
 
 
 def _has_a_world(statements: Sequence[Statement], space: Space, was_drawn: Callable[[], bool]) -> bool | None:
@@ -53,8 +58,7 @@ def some_world_fits(
     meet. `clash` looks at the other facts.
     """
     exprs, idle = [e for s in statements for e in mentions(s)], idle_variables(statements, ())
-    finite = all(v.type.finite and not v.type.open for v in roots(exprs) - idle)
-    for variant in range(1 if finite else 2):
+    for variant in range(1 if _is_finite(statements) else 2):
         try:
             space = space_for(statements, (), shape=Shape(variant, idle=idle), classes=classes_of(setting))
             found = _has_a_world(statements, space, was_drawn)
@@ -73,7 +77,11 @@ def _pieces(statements: Sequence[Statement]) -> Iterator[list[Statement]]:
     """Each component, then, for ones too large to solve whole, the lines within each statement's
     variables.
     """
-    for _, part in components(statements):
+    idle = idle_variables(statements, ())
+    binding = [
+        s for s in statements if isinstance(s, Stated) or (isinstance(s, Link) and not roots(s.of) <= idle)
+    ]
+    for _, part in components(binding):
         if any(isinstance(s, Stated) for s in part):
             yield part
             scopes = [s.variables for s in part]
@@ -133,15 +141,19 @@ def _reconciliations(
 
 def _explained(setting: Setting, statements: Sequence[Statement]) -> Refuted:
     conflict = list(dict.fromkeys(line for s in statements if (line := line_of(s)) is not None))
-    for line in sorted(conflict, key=lambda line: (isinstance(line, Stated), span_of(line).text)):
-        fewer = [other for other in conflict if other != line]
-        if is_impossible(setting, [s for s in statements if line_of(s) in fewer]):
-            conflict = fewer
+    with Allowance(15):
+        for line in sorted(conflict, key=lambda line: (isinstance(line, Stated), span_of(line).text)):
+            fewer = [other for other in conflict if other != line]
+            if is_impossible(setting, [s for s in statements if line_of(s) in fewer]):
+                conflict = fewer
+    reconciliations: list[str] = []
+    with Allowance(10):
+        reconciliations.extend(_reconciliations(setting, statements, conflict))
     return Refuted(
         "no world fits these lines together",
         tuple(sorted(dict.fromkeys(map(span_of, conflict)), key=lambda span: span.start)),
         tuple(line for line in conflict if isinstance(line, Assumption)),
-        tuple(_reconciliations(setting, statements, conflict)),
+        tuple(reconciliations),
     )
 
 
@@ -160,7 +172,7 @@ class Consistency:
 
 def _was_drawn(setting: Setting, statements: Sequence[Statement]) -> bool:
     variables = base_variables(e for s in statements if isinstance(s, Stated) for e in mentions(s))
-    return generic_law(setting, variables, "target") is not None
+    return random_law(setting, variables, "target") is not None
 
 
 def consistency(setting: Setting) -> Consistency:
@@ -169,5 +181,5 @@ def consistency(setting: Setting) -> Consistency:
         fits = some_world_fits(setting, statements, partial(_was_drawn, setting, statements))
         if fits is False:
             return Consistency(setting, statements, True)
-        is_sure &= fits is not None or not is_small(setting, statements, ())
+        is_sure &= fits is not None or not (_is_finite(statements) and is_small(setting, statements, ()))
     return Consistency(setting, (), is_sure)

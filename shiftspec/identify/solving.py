@@ -143,9 +143,9 @@ def one_value(
     spoken = roots(e for s in statements_of(setting) if isinstance(s, Stated) for e in mentions(s))
     if routes and not on_facts and not set(base_variables([simpler.quantity])) <= spoken:
         return None
-    for route in on_facts if any(domain.laws for domain in setting.domains) else ():
-        if (value := under_laws(route, setting)) is not None:
-            return Identified(reasoning(route, setting), value)
+    for way in on_facts if any(domain.laws for domain in setting.domains) else ():
+        if (value := under_laws(way, setting)) is not None:
+            return Identified(reasoning(way, setting), value)
     try:
         try:
             found, regular = _range_if_narrow(setting, simpler.quantity, bool(on_facts), quickly)

@@ -1,4 +1,4 @@
-"""Ways to complete one law's rows with a factor learnt from another's."""
+"""One law's rows, completed with a fitted model of a factor that another's rows show."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -7,9 +7,8 @@ import numpy as np
 from attrs import evolve, frozen
 
 from shiftspec.language.expr import Expr
-from shiftspec.language.printing import show_all
-from shiftspec.language.spec import Factor, Slack
-from shiftspec.law.cells import cells_for, condensed
+from shiftspec.language.spec import Slack
+from shiftspec.law.cells import cells_for
 from shiftspec.law.rows import (
     Array,
     Rows,
@@ -17,17 +16,12 @@ from shiftspec.law.rows import (
     crossed,
     every_combination,
     merged,
-    pairs,
-    share,
-    shared_groups,
     stack,
 )
 from shiftspec.law.sample import Evidence, Influence, Law, Sample
 from shiftspec.law.slack import within_slack, worth
 
-MOST_PAIRS = 20_000_000
 MOST_OUTCOMES = 1000
-MOST_UNMATCHED = 0.05
 
 
 class Uncovered(Exception):
@@ -166,54 +160,3 @@ class Augmented:
 
     def best(self, gain: Array) -> Law:
         return self.law(gain)
-
-
-def matched(upstream: Law, donor: Law, factor: Factor, keep: Sequence[Expr], tests: Sequence[Expr]) -> Law:
-    """Pair each upstream row with the donor's rows that have its values of the finite `factor.given`."""
-    lent = [expr for expr in keep if expr in factor.of or not upstream.rows.has(expr)]
-    carried = [expr for expr in keep if expr not in lent]
-    upstream, donor = (
-        condensed(law, list(dict.fromkeys([*own, *factor.given])), tests)
-        for law, own in ((upstream, carried), (donor, lent))
-    )
-    mine, theirs, count = shared_groups(upstream.rows, donor.rows, factor.given)
-    masses = np.bincount(theirs, donor.rows.weight, count)
-    unmatched = float(np.abs(upstream.rows.weight[masses[mine] <= 0]).sum() / upstream.rows.weight.sum())
-    if unmatched > MOST_UNMATCHED:
-        raise Uncovered(
-            f"{unmatched:.0%} of the target has values of {show_all(factor.given)} that the lending sample "
-            "lacks"
-        )
-    if np.bincount(theirs, minlength=count)[mine].sum() > MOST_PAIRS:
-        raise Uncovered(f"pairing the two samples' rows would pass the limit of {MOST_PAIRS:,} pairs")
-    left, right = pairs(mine, theirs, count)
-    chance = share(donor.rows.weight, masses[theirs])
-    total = float(upstream.rows.weight[masses[mine] > 0].sum())
-    weight = upstream.rows.weight[left] * chance[right] / total
-    rows = Rows({**upstream.rows.take(left, carried).columns, **donor.rows.take(right, lent).columns}, weight)
-    demand = share(np.bincount(mine, upstream.rows.weight, count), masses * total)
-
-    def pullback(gradient: Array, influence: Influence) -> None:
-        centred = gradient - gradient @ weight
-        upstream.pull(np.bincount(left, centred * chance[right], len(mine)) / total, influence)
-        gains = np.bincount(right, centred * upstream.rows.weight[left], len(theirs)) / total
-        donor.pull(
-            share(gains - np.bincount(theirs, gains * chance, count)[theirs], masses[theirs]), influence
-        )
-        influence.unseen += unmatched**2 * float(np.abs(weight) @ centred**2)
-
-    def importance(evidence: Evidence) -> Evidence:
-        if not all(map(evidence.sample.rows.has, factor.given)):
-            return evidence
-        cells, own, groups = shared_groups(donor.rows, evidence.sample.rows, factor.given)
-        wanted = np.zeros(groups)
-        wanted[cells] = np.abs(demand[theirs])
-        return Evidence(evidence.sample, evidence.importance * wanted[own])
-
-    notes = (
-        f"{unmatched:.1%} of the target has values of {show_all(factor.given)} that the lending sample "
-        "happens to lack; the interval allows for it.",
-    ) * (unmatched > 0)
-    return Law(
-        rows, pullback, tuple(map(importance, donor.evidence)), notes=(*upstream.notes, *donor.notes, *notes)
-    )

@@ -38,6 +38,10 @@ class Sample:
     def size(self) -> float:
         return float(self.count.sum())
 
+    @property
+    def places(self) -> Array:
+        return np.arange(len(self)) if self.index is None else self.index
+
     def subset(self, mask: Array) -> "Sample":
         if mask.all():
             return self
@@ -130,6 +134,15 @@ class Influence:
         return max((-float(p.min()) for p in pulls), default=0), max(
             (float(p.max()) for p in pulls), default=0
         )
+
+    def freedom(self) -> float:
+        """Degrees of freedom for a variance that rests on a few rows; the factor is set by simulation."""
+        drawn = [(sample, slopes**2) for sample, slopes in self.slopes.items() if not sample.exact]
+        second = sum(float(sample.squares @ squares) for sample, squares in drawn)
+        fourth = sum(
+            float(((sample.squares * squares) ** 2 / sample.count).sum()) for sample, squares in drawn
+        )
+        return max(6 * second**2 / fourth, 1) if fourth else np.inf
 
     def variance(self) -> tuple[float, float]:
         """With Satterthwaite's degrees of freedom."""

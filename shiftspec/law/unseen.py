@@ -6,11 +6,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from shiftspec.language.expr import COMPARISONS, Const, Expr, Mean, Op, base_variables, walk
-from shiftspec.law.rows import Array, Rows, crossed, merged, stack
+from shiftspec.law.rows import UNKNOWN, Array, Rows, crossed, merged, stack
 from shiftspec.law.sample import Law
 
 FAR = 1e9  # stands for an end of the line; a bound that feels it is no bound
 _BALANCES = {"+", "-", "min", "max", *COMPARISONS}
+
+
+def unknown_column(expr: Expr, length: int) -> Array:
+    return (
+        np.full(length, UNKNOWN, np.int16)
+        if expr.type.finite
+        else np.full((length, len(expr.type.levels)) if expr.type.vector else length, np.nan)
+    )
+
+
+def is_unknown(expr: Expr, values: Array) -> Array:
+    return np.asarray(
+        values == UNKNOWN if expr.type.finite else np.isnan(values.reshape(len(values), -1)).any(axis=1)
+    )
 
 
 def candidate_values(expr: Expr, tests: Sequence[Expr]) -> Array:

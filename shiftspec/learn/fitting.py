@@ -212,12 +212,12 @@ class Discriminator:
 
 def discriminate(donor: Sample, upstream: Sample, given: Sequence[Expr], seed: int) -> Discriminator:
     """It never sees a model's output: beside its inputs, rounding alone would tell the samples apart."""
-    key = "discriminator", upstream, frozenset(given), seed
-    if key not in donor.fits:
+    key = "discriminator", donor, frozenset(given), seed
+    if key not in upstream.fits:
         training = Training([donor, upstream], Encoder(given, (), [donor.rows, upstream.rows]), seed)
         side = np.repeat([0.0, 1.0], [len(rows) for rows in training.chosen])
-        donor.fits[key] = Discriminator(
+        upstream.fits[key] = Discriminator(
             Predictor(training, [training.regression(side)], training.folds([None, None]))
         )
-    found: Discriminator = donor.fits[key]
+    found: Discriminator = upstream.fits[key]
     return found

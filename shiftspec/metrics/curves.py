@@ -23,6 +23,8 @@ class CurveRule:
     value: Callable[[Array, Array, Array, Number], Any]
     slopes: Callable[[Array, Array, Array, Number, float], tuple[Array, Array]]
     needs_negatives: bool = True
+    # How far it falls if a negative of this weight outranks every row, where that is more than its share.
+    upset: Callable[[Array, Array, float], float] | None = None
 
 
 def _below(weights: Array) -> Array:
@@ -68,6 +70,13 @@ def _average_precision_slopes(
     leverage = share(positive, calls)
     gain, loss = np.cumsum(leverage * (1 - precision)), np.cumsum(leverage * precision)
     return (precision - value + gain) / positive.sum(), -loss / positive.sum()
+
+
+def _average_precision_upset(positive: Array, negative: Array, weight: float) -> float:
+    calls = np.maximum(_at_or_above(positive + negative), 0)
+    return float(
+        positive @ (_precision(positive, negative) * share(np.array(weight), calls + weight)) / positive.sum()
+    )
 
 
 def _cut(negative: Array, specificity: Number) -> int:
@@ -124,7 +133,9 @@ def _calibration_slopes(
 
 CURVES = {
     "auroc": CurveRule(auroc, _auroc_slopes),
-    "average_precision": CurveRule(_average_precision, _average_precision_slopes, needs_negatives=False),
+    "average_precision": CurveRule(
+        _average_precision, _average_precision_slopes, False, _average_precision_upset
+    ),
     "recall_at": CurveRule(_recall_at, _recall_at_slopes),
     "calibration_slope": CurveRule(
         lambda s, p, n, _: float(_calibration_fit(s, p, n)[0][1]), _calibration_slopes

@@ -57,6 +57,15 @@ def score_order(term: Curve, rows: Rows) -> tuple[Array, Array]:
     return rows.computed[distinct], rows.computed[place]
 
 
+def weights_by_score(term: Curve, rows: Rows) -> tuple[Array, Array]:
+    """The positive and the negative weight at each distinct score."""
+    inside, label, (scores, place) = rows.mask(term.given), rows.mask([term.label]), score_order(term, rows)
+    positive, negative = (
+        totals(place, np.where(inside & side, rows.weight, 0), len(scores)) for side in (label, ~label)
+    )
+    return positive, negative
+
+
 def term_value(term: Term, rows: Rows) -> tuple[Any, Callable[[], Array]]:
     """A term's value, and a way to get its gradient."""
     if isinstance(term, Mean):
@@ -71,10 +80,7 @@ def term_value(term: Term, rows: Rows) -> tuple[Any, Callable[[], Array]]:
         _mass(rows, conditions)
     inside, label = rows.mask(term.given), rows.mask([term.label])
     _values(term.score, rows, inside)
-    scores, place = score_order(term, rows)
-    positive, negative = (
-        totals(place, np.where(inside & side, rows.weight, 0), len(scores)) for side in (label, ~label)
-    )
+    (scores, place), (positive, negative) = score_order(term, rows), weights_by_score(term, rows)
     used = ((positive != 0) | (negative != 0)) if rows.exact else np.isfinite(scores)
     rule, curve = CURVES[term.name], (scores[used], positive[used], negative[used], term.setting)
     value = rule.value(*curve)

@@ -11,7 +11,8 @@ from shiftspec.language.diagnostics import Diagnostic
 from shiftspec.law.rows import Array
 from shiftspec.tables import values
 from shiftspec.tables.binding import Binding
-from shiftspec.tables.reading import Data, raw_columns
+from shiftspec.tables.reading import Data
+from shiftspec.tables.streaming import raw_columns
 from shiftspec.tables.table import plain_name
 
 IDENTIFYING = 0.99  # rows can be recognised by their values if nearly all of them differ

@@ -1,6 +1,13 @@
-"""Limits on a search. Reaching one gives `undecided`, never a verdict."""
+"""Limits on a search, and on a task made of many. Reaching one never gives a verdict.
+
+Work is counted in matrix entries, not seconds, so that the same spec always gets the same answer.
+"""
+
+from contextvars import ContextVar
 
 from attrs import define
+
+SECOND = 2.5e6  # entries that take about that long
 
 
 class OverBudget(Exception):
@@ -11,13 +18,40 @@ class Unreliable(OverBudget):
     """One program could not be solved; others may be."""
 
 
-@define
+@define(eq=False)
 class Budget:
-    """Counted in matrix entries, not seconds, so that the same spec always gets the same answer."""
-
     left: float
 
     def spend(self, entries: int) -> None:
+        charge(300 + entries)
         self.left -= 300 + entries
         if self.left < 0:
             raise OverBudget("the search reached its limit of linear programs")
+
+
+class _Spent(BaseException):
+    """Not an `Exception`, so that no search on the way takes it for an answer."""
+
+
+_allowances: ContextVar[tuple[Budget, ...]] = ContextVar("allowances", default=())
+
+
+def charge(entries: int) -> None:
+    for budget in _allowances.get():
+        budget.left -= entries
+        if budget.left < 0:
+            raise _Spent(budget)
+
+
+class Allowance:
+    """Abandons its block once the searches in it have done about so many seconds' work."""
+
+    def __init__(self, seconds: float) -> None:
+        self.budget = Budget(seconds * SECOND)
+
+    def __enter__(self) -> None:
+        self.token = _allowances.set((*_allowances.get(), self.budget))
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        _allowances.reset(self.token)
+        return isinstance(error, _Spent) and error.args[0] is self.budget

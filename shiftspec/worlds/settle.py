@@ -11,6 +11,7 @@ from shiftspec.language.spec import Fact, KnownLaw
 from shiftspec.law.rows import Array, distinct, first_of_each, share, tilt_design
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import measure
+from shiftspec.worlds.budget import charge
 from shiftspec.worlds.encode import Tie, law_masses, supported, ties_of
 from shiftspec.worlds.space import Space
 from shiftspec.worlds.statements import BOTH, Stated, Statement, Tilted
@@ -43,16 +44,16 @@ def random_start(space: Space, seed: int) -> Array:
     return np.asarray(world / world.sum(axis=1, keepdims=True))
 
 
-def _fit_tie(tie: Tie, in_slice: Array, in_group: Array, world: Array) -> None:
+def _fit_tie(tie: Tie, in_slice: Array, in_group: Array, says: Array, world: Array) -> None:
+    """Each slice takes the law of its group, in which each cell has this much say."""
     flat = world.reshape(-1)
     chances = flat[tie.cells]
 
-    def total(codes: Array) -> Array:
-        return np.asarray(np.bincount(codes, chances)[codes])
+    def total(codes: Array, weight: Array) -> Array:
+        return np.asarray(np.bincount(codes, weight)[codes])
 
-    flat[tie.cells] = chances * share(
-        share(total(in_group), total(tie.group)) * total(tie.slices), total(in_slice)
-    )
+    law = share(total(in_group, chances * says), total(tie.group, chances * says))
+    flat[tie.cells] = chances * share(law * total(tie.slices, chances), total(in_slice, chances))
 
 
 def _fit_fact(fact: Fact, side: int, space: Space, world: Array) -> None:
@@ -81,13 +82,21 @@ def _fit_tilt(tilt_terms: Sequence[Expr], space: Space, world: Array) -> None:
     world[1] *= share(source * np.exp(np.clip(fitted, -50, 50)), target)[codes]
 
 
-def settle(start: Array, statements: Sequence[Statement], space: Space) -> Array | None:
-    """A slack is met by having none. Cells that start empty stay so."""
+def settle(
+    start: Array, statements: Sequence[Statement], space: Space, source_leads: bool = False
+) -> Array | None:
+    """A slack is met by having none. Cells that start empty stay so.
+
+    If the `source_leads`, only the target moves to meet an invariance.
+    """
     fits: list[Callable[[Array], None]] = []
     world = np.maximum(start, 0) * supported(statements, space)
     for tie in ties_of(statements, space):
-        pairs = (distinct([codes, tie.outcome], len(codes))[0] for codes in (tie.slices, tie.group))
-        fits.append(partial(_fit_tie, tie, *pairs))
+        in_slice, in_group = (
+            distinct([codes, tie.outcome], len(codes))[0] for codes in (tie.slices, tie.group)
+        )
+        says = np.where(source_leads & (tie.cells >= space.size), 1e-30, 1.0)
+        fits.append(partial(_fit_tie, tie, in_slice, in_group, says))
     for statement in statements:
         if isinstance(statement, Tilted):
             fits.append(partial(_fit_tilt, statement.terms, space))
@@ -100,6 +109,7 @@ def settle(start: Array, statements: Sequence[Statement], space: Space) -> Array
             elif isinstance(line, Fact):
                 fits.append(partial(_fit_fact, line, side, space))
     for sweep in range(MOST_SWEEPS // (1 + len(fits) // 20)):
+        charge(len(fits) * (150 + space.size // 10))
         moved = 0.0
         for fit in fits:
             before = world.copy()

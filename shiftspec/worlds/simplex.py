@@ -104,7 +104,9 @@ class Cone:
             status = self.highs.getModelStatus()
             if status == _Status.kOptimal:
                 point = np.array(self.highs.getSolution().col_value)
-                return float(costs @ point), (point / point[0] if point[0] > 1e-12 else None)
+                # Rounding must not put mass in an empty cell, or an invariance would apply there.
+                cleaned = np.where(np.abs(point) < 1e-12 * point[0], 0, point)
+                return float(costs @ point), (cleaned / point[0] if point[0] > 1e-12 else None)
             if status in (_Status.kInfeasible, _Status.kUnbounded):
                 return (-math.inf if status == _Status.kInfeasible else math.inf), None
             self.highs.clearSolver()

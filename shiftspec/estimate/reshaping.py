@@ -1,0 +1,123 @@
+"""Rewriting a plan into the form that is best to estimate."""
+
+from attrs import evolve
+
+from shiftspec.language.expr import Expr, base_variables
+from shiftspec.language.printing import show
+from shiftspec.language.spec import Factor, Slack
+from shiftspec.law.borrowing import Uncovered
+from shiftspec.plan import Plan, Reweight, Step, Take, Unmix
+
+
+class Unsupported(Uncovered):
+    """The fault is ours, not the data's."""
+
+
+def borrowing_sites(plan: Plan) -> tuple[Take, list[tuple[Take, tuple[Expr, ...]]]] | None:
+    """The step whose rows the plan starts from, and each step that lends at their values of some
+    variables.
+    """
+    first = plan.steps[0]
+    sites: list[tuple[Step, tuple[Expr, ...]]] = [(step, step.factor.given) for step in plan.steps[1:]]
+    if isinstance(first, Unmix):
+        sites = [
+            (equation.channel.steps[0], first.strata)
+            for equation in first.equations
+            if len(equation.channel.steps) == 1
+        ]
+        first = first.equations[0].seen.steps[0]
+    if not isinstance(first, Take) or not isinstance(first.origin, str):
+        return None
+    return first, [(step, given) for step, given in sites if isinstance(step, Take)]
+
+
+def last_factor(plan: Plan) -> Step:
+    """The one factor whose slack an estimator can turn into bounds."""
+    last = plan.steps[-1]
+    return last.equations[0].channel.steps[-1] if isinstance(last, Unmix) else last
+
+
+def without_slack(plan: Plan) -> Plan:
+    last = plan.steps[-1]
+    if isinstance(last, Unmix):
+        first, *others = last.equations
+        last = evolve(last, equations=(evolve(first, channel=without_slack(first.channel)), *others))
+    elif isinstance(last, Take):
+        last = evolve(last, slack=None)
+    return evolve(plan, steps=(*plan.steps[:-1], last))
+
+
+def simplified(plan: Plan) -> tuple[Plan, bool]:
+    """Reweighting a sample, then borrowing the rest from that same sample, is reweighting its whole rows.
+
+    Also whether that loses nothing: slack then frees the borrowed part too.
+    """
+    if (
+        len(plan.steps) == 2
+        and isinstance(second := plan.steps[1], Take)
+        and not (second.slack or second.where or second.complete)
+    ):
+        first = plan.steps[0]
+        if (
+            isinstance(first, Reweight)
+            and first.sample == second.origin
+            and set(base_variables(first.terms)) <= second.shown >= set(plan.keep)
+        ):
+            return evolve(plan, steps=(first,)), True
+        if (
+            isinstance(first, Take)
+            and first.origin == second.origin
+            and first.slack
+            and set(first.factor.variables) | set(plan.keep) <= second.shown
+        ):
+            if all(expr.type.finite for expr in first.factor.variables):
+                raise Unsupported("slack in an early factor is for the linear program")
+            slack = first.slack if first.slack.kind != "odds" else Slack("ratio", first.slack.size)
+            return evolve(
+                plan, steps=(evolve(first, factor=Factor(plan.keep, first.factor.given), slack=slack),)
+            ), False
+    return plan, True
+
+
+def widened(plan: Plan, tests: tuple[Expr, ...]) -> Plan:
+    """Keep a score itself, not only its threshold, wherever that is as valid: then claims share one
+    fit.
+    """
+    only, sites = plan.steps[0], borrowing_sites(plan)
+    holder = only.equations[0].channel.steps[-1] if isinstance(only, Unmix) else only
+    if sites is None or not isinstance(holder, Take) or len(plan.steps) > 2 or holder.slack:
+        return evolve(plan, tests=tests)
+    shown = (
+        holder.shown & plan.borrowed.shown
+        if plan.borrowed
+        else holder.shown
+        if len(plan.steps) == 1
+        else frozenset()
+    )
+    keep = dict.fromkeys(
+        part
+        for e in plan.keep
+        for part in (
+            base_variables([e])
+            if len(base_variables([e])) == 1 and set(base_variables([e])) <= shown
+            else [e]
+        )
+    )
+    kept = tuple(sorted(keep, key=show))
+    if (
+        isinstance(only, Take)
+        and len(plan.steps) == 1
+        and only.role == plan.role
+        and set(plan.given) <= shown
+        and not only.assumption
+    ):
+        return Plan(plan.role, (evolve(only, factor=Factor(kept), keep=kept),), (), kept, tests)
+    return evolve(plan, keep=kept, tests=tests)
+
+
+def has_sharp_bounds(plan: Plan) -> bool:
+    """Slack is bounded exactly unless it is in a channel, or both sides of its factor are real."""
+    last = plan.steps[-1].factor
+    has_finite_side = any(all(e.type.finite for e in side) for side in (last.of, last.given))
+    in_channel = any(isinstance(s, Unmix) and s.equations[0].channel.has_slack for s in plan.steps)
+    return not plan.has_slack or (has_finite_side and not in_channel)
