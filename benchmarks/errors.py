@@ -1,12 +1,16 @@
 """Root mean squared error of accuracy beside the peers', on the same draws of 2,000 rows a side.
 
-python benchmarks/errors.py PEERS_FOLDER
+    python benchmarks/errors.py PEERS_FOLDER
+
+Where shiftspec gives bounds, its error is how far the truth lies outside them.
 """
 
 import json
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +20,19 @@ from pyarrow import parquet
 from scenarios import SCENARIOS
 from speed import peer_python
 
-ROWS, RUNS = 2000, 40
-NAMES = ["linear", "linear, calibrated model", "nonlinear", "label shift", "label shift, rare outcome"]
+ROWS, RUNS = 2000, 60
+NAMES = [
+    "linear",
+    "linear, rare outcome",
+    "linear, calibrated model",
+    "nonlinear",
+    "label shift",
+    "label shift, rare outcome",
+    "label shift in strata",
+    "gap: new range",
+    "gap: joint only",
+    "slack in odds",
+]
 PEERS = {
     "logistic weights": ("run_sklearn.py", "logistic"),
     "boosted weights": ("run_sklearn.py", "boosted"),
@@ -42,7 +57,8 @@ def calls_for(folder, scenario):
         for flag, table in zip(("--source", "--target"), scenario.draw(ROWS, seed).values(), strict=True):
             parquet.write_table(pa.table(table), path := folder / f"{seed}{flag}.parquet")
             call += [flag, str(path)]
-        yield [*call, "--covariates", scenario.inputs.replace(" ", "") or "score"]
+        others = [name for name in table if name not in ("score", "y")]
+        yield [*call, "--covariates", ",".join(others if scenario.inputs else [*others, "score"])]
 
 
 def peer_estimates(script, method, calls):
@@ -53,21 +69,30 @@ def peer_estimates(script, method, calls):
     return [json.loads(line)["estimates"]["accuracy"]["value"] for line in done.stdout.splitlines()]
 
 
-def main(peers, folder):
+def errors_in(peers, name):
+    scenario, truth = SCENARIOS[name], SCENARIOS[name].truth["accuracy"]
+    answers = [scenario.run(ROWS, seed, ["accuracy"]).claims[0] for seed in range(RUNS)]
+    estimates = [[np.clip(truth, *a.bounds) if a.bounds else a.value for a in answers]]
+    with tempfile.TemporaryDirectory() as folder:
+        calls = list(calls_for(Path(folder), scenario))
+        estimates += [peer_estimates(peers / script, method, calls) for script, method in PEERS.values()]
+    return np.sqrt(np.nanmean((np.array(estimates, float) - truth) ** 2, axis=1))
+
+
+def show(name, errors):
+    cells = [name, *(f"{error:.4f}" for error in errors), f"{errors[0] / errors[1:].min():.2f}"]
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main(peers):
     print(
         "|", " | ".join(["Scenario", "shiftspec", *PEERS, "Ours over the best"]), "|\n" + "| --- " * 8 + "|"
     )
-    for name in NAMES:
-        scenario = SCENARIOS[name]
-        answers = [scenario.run(ROWS, seed, ["accuracy"]).claims[0] for seed in range(RUNS)]
-        calls = list(calls_for(folder, scenario))
-        estimates = [[a.value or np.mean(a.bounds or np.nan) for a in answers]]
-        estimates += [peer_estimates(peers / script, method, calls) for script, method in PEERS.values()]
-        errors = np.sqrt(np.nanmean((np.array(estimates, float) - scenario.truth["accuracy"]) ** 2, axis=1))
-        cells = [name, *(f"{error:.4f}" for error in errors), f"{errors[0] / errors[1:].min():.2f}"]
-        print("|", " | ".join(cells), "|", flush=True)
+    with ProcessPoolExecutor() as pool:
+        table = list(pool.map(partial(errors_in, peers), NAMES))
+    for name, errors in zip([*NAMES, "worst of these"], [*table, np.max(table, axis=0)], strict=True):
+        show(name, errors)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        main(Path(sys.argv[1]).absolute(), Path(name))
+    main(Path(sys.argv[1]).absolute())

@@ -37,7 +37,9 @@ class SheetTable(Table):
         self.path, self.label = path, str(path)
         try:
             with CalamineWorkbook.from_path(path) as book:
-                sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+                sheets = {
+                    name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names
+                }
         except CalamineError as error:
             raise fault("damaged-file", f"cannot read {path}: {error}", span) from None
         heads = {
