@@ -122,10 +122,9 @@ class Augmented:
             table, expected = gradient.reshape(-1, width), np.empty(len(mine))
             for part, chances, _ in self.pieces(fit.upstream, mine, gain):
                 expected[part] = np.einsum("ij,ij->i", chances, table[mine[part]])
-            expected -= upstream @ expected / total
+            expected -= np.einsum("i,i->", upstream, expected) / total
             expected /= total
             self.upstream.pull(expected, influence)
-            del expected  # at ten million rows, each such array counts
             errors, model_variance = np.empty(len(theirs)), 0.0
             for part, _, slopes in self.pieces(fit.donor, theirs, gain):
                 values = table[theirs[part]] if slopes is None else worth(table[theirs[part]], slopes)

@@ -90,9 +90,9 @@ class Sample:
 
     def effective_size(self, importance: Array, by_cluster: bool = False) -> float:
         """Kish's, for rows that each count in proportion to weight times importance."""
-        total = float(self.weight @ importance)
+        total = float(np.einsum("i,i->", self.weight, importance))
         spread = (
-            (self.squares * importance) @ importance
+            np.einsum("i,i,i->", self.squares, importance, importance)
             if self.cluster is None or not by_cluster
             else (np.bincount(self.cluster, self.weight * importance) ** 2).sum()
         )
@@ -119,10 +119,11 @@ class Influence:
         if whole.origin is not None:
             spread = slopes if sample.index is None else np.bincount(sample.index, slopes, len(whole))
             whole.origin.pull(spread * whole.weight.sum() / whole.origin.rows.weight.sum(), self)
-        elif sample.index is not None:
-            self.slopes.setdefault(whole, np.zeros(len(whole)))[sample.index] += slopes
-        else:
-            self.slopes[whole] = self.slopes.get(whole, 0) + slopes
+            return
+        if sample.index is not None:
+            slopes, own = np.zeros(len(whole)), slopes
+            slopes[sample.index] = own
+        self.slopes[whole] = self.slopes[whole] + slopes if whole in self.slopes else slopes
 
     def largest(self) -> tuple[float, float]:
         """The most that any one row pulls the estimate down, and up."""

@@ -206,8 +206,10 @@ class Discriminator:
             self.predictor.training.samples[0],
             self.predictor.own_margins()[:, 0].astype(np.float64),
         )
-        odds = np.exp(margins - margins.max())
-        return np.asarray(odds * donor.weight.sum() / (donor.weight @ odds))
+        margins -= margins.max()
+        odds: Array = np.exp(margins, out=margins)
+        odds *= donor.weight.sum() / np.einsum("i,i->", donor.weight, odds)
+        return odds
 
 
 def discriminate(donor: Sample, upstream: Sample, given: Sequence[Expr], seed: int) -> Discriminator:

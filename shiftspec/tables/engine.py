@@ -46,5 +46,7 @@ def connection(label: str, span: Span) -> Iterator[duckdb.DuckDBPyConnection]:
 
 def scan(relation: Any, positions: Mapping[str, int], rows: int) -> Iterator[Batch]:
     chosen = relation.project(", ".join(f"#{position + 1}" for position in positions.values()))
-    for batch in chosen.to_arrow_reader(rows):
+    for count, batch in enumerate(chosen.to_arrow_reader(rows)):
+        if count == 1:
+            _database.cache_clear()  # only closing it gives back the buffers of a long scan
         yield dict(zip(positions, batch.columns, strict=True))
