@@ -1,12 +1,16 @@
-"""Time and memory of each feature through the command line, and how they grow.
+"""Time and memory of each feature through the command line, and in brackets the time through the API.
 
     python benchmarks/features.py [--huge]
 
 --huge adds 100 million Parquet rows a side with scores and strata, and 10 million with ten real covariates.
 """
 
+import json
+import re
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +18,12 @@ import pyarrow as pa
 from pyarrow import csv
 from scipy.special import softmax
 
-from large_specs import large_specs
+from large_specs import chain, large_specs
 from scenarios import SCENARIOS, Scenario, columns, covariates, linear
 from speed import CLAIMS, SHIFTSPEC, measured, written
 
-GALLERY = Path(__file__).parent.parent / "specs" / "gallery"
+SPECS = Path(__file__).parent.parent / "specs"
+GALLERY, WARM_UP = SPECS / "gallery", next(SPECS.glob("nhanes_hba1c/*.shift"))
 
 
 def with_column(name, values):
@@ -72,17 +77,58 @@ def in_format(folder, rows, suffix):
     return spec
 
 
-def report(work, *figures):
-    print(
-        f"| {work} | {' | '.join(f'{seconds:.2f} s, {memory:,.0f} MB' for seconds, memory in figures)} |",
-        flush=True,
+# Timed inside one process, after a first call has paid for the imports.
+THROUGH_THE_API = """
+import sys, time, shiftspec
+shiftspec.run(sys.argv[1]).to_html()
+start = time.perf_counter()
+report = getattr(shiftspec, sys.argv[2])(sys.argv[3])
+report.to_html() if "--html" in sys.argv else report.to_json()
+print(time.perf_counter() - start)
+"""
+
+
+def seconds_in(script, *arguments):
+    return float(subprocess.check_output([sys.executable, "-c", script, *arguments]))
+
+
+def keystroke(text):
+    """From a change of the text to the language server's diagnostics, over its real protocol."""
+    document = {"uri": "file:///typed.shift", "languageId": "shiftspec", "version": 1}
+    with subprocess.Popen([SHIFTSPEC, "lsp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+
+        def send(method, parameters, **more):
+            body = json.dumps({"jsonrpc": "2.0", "method": method, "params": parameters, **more}).encode()
+            server.stdin.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+            server.stdin.flush()
+            header = b"".join(iter(server.stdout.readline, b"\r\n"))
+            server.stdout.read(int(re.search(rb"Length: (\d+)", header)[1]))
+
+        send("initialize", {"capabilities": {}, "processId": None}, id=1)
+        send("textDocument/didOpen", {"textDocument": document | {"text": text}})
+        start = time.perf_counter()
+        for typed in range(1, 21):
+            send(
+                "textDocument/didChange",
+                {"textDocument": document, "contentChanges": [{"text": text + " " * typed}]},
+            )
+        server.kill()
+    return f"{(time.perf_counter() - start) * 50:.0f} ms"
+
+
+def timed(command, *arguments):
+    seconds, memory = measured([SHIFTSPEC, command, *arguments], repeats=1)
+    inside = (
+        "" if command == "init" else f" ({seconds_in(THROUGH_THE_API, WARM_UP, command, *arguments):.2f} s)"
     )
+    return f"{seconds:.2f} s{inside}, {memory:,.0f} MB"
+
+
+def report(work, *figures):
+    print(f"| {work} | {' | '.join([*figures, ''][:2])} |", flush=True)
 
 
 def main(folder, huge):
-    def timed(*arguments):
-        return measured([SHIFTSPEC, *arguments], repeats=1)
-
     print("| Work | Time and peak memory | With ten times the rows |\n| --- | --- | --- |")
     if huge:
         report(
@@ -116,6 +162,8 @@ def main(folder, huge):
         ),
     )
     report("two worlds and repairs", timed("check", GALLERY / "adjusting_for_too_little.shift"))
+    report("a table from a paper", timed("check", SPECS / "traps" / "counted_rates.shift"))
+    report("a keystroke in the editor, 20 lines", *(keystroke(chain(size)) for size in (15, 200)))
     for name, (text, _) in large_specs(200).items():
         (folder / "large.shift").write_text(text)
         report(f"`check`, 200 variables: {name}", timed("check", folder / "large.shift"))

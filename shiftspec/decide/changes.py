@@ -139,6 +139,7 @@ def comparison(study: Study) -> Comparison | None:
         v
         for v in base_variables(study.spec.variables.values())
         if v.type.kind != "date"
+        and v != study.setting.target.split  # each part differs in that by definition
         and showing(study, "source", [v]) is source
         and showing(study, "target", [v]) is target
     ]

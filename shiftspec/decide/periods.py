@@ -1,5 +1,6 @@
 """`each`: one target for each value."""
 
+import gc
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -14,6 +15,7 @@ from shiftspec.law.sample import Sample
 from shiftspec.plan import Observation
 
 MOST_PERIODS = 2000
+ROWS_PER_SWEEP = 2_000_000
 
 
 def as_recorded(seen: Observation, sample: Sample) -> Observation:
@@ -45,7 +47,10 @@ def periods_of(study: Study) -> Iterator[Study]:
             f"`each {show(split)}` makes {len(codes):,} targets, and the limit is {MOST_PERIODS:,}",
             study.setting.target.span,
         )
-    for code in codes:
+    periods_per_sweep = max(1, ROWS_PER_SWEEP // sum(map(len, samples.values())))
+    for place, code in enumerate(codes, 1):
+        if place % periods_per_sweep == 0:
+            gc.collect()  # a finished period's fits are few objects, in cycles, that hold large arrays
         masks = {name: samples[name].rows[split] == code for name in names}
         own: Mapping[str, Sample] = {
             name: apart(samples[name], mask) for name, mask in masks.items() if mask.any()

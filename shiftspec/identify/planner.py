@@ -58,8 +58,12 @@ def term_by_term(quantity: Expr) -> Expr:
 class Planner:
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
-        self.graph = AssumptionGraph(setting)
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self.graph = AssumptionGraph(self.setting)
         self.nodes = self.graph.nodes
+        self.most_nodes = 2 * len(self.nodes.exprs) + 50
         self.knowledge: dict[object, Knowledge] = {}
         self.found: dict[object, list[tuple[Derivation, Plan]]] = {}
 
@@ -156,6 +160,8 @@ class Planner:
         `loose` admits routes that only bound the quantity. `whole` asks for joint laws where conditional ones
         would do.
         """
+        if len(self.nodes.exprs) > self.most_nodes:  # earlier claims' tests slow every step for this one
+            self.start_afresh()
         found = list(self.candidates(quantity, loose, whole))
         if not found and (split := term_by_term(quantity)) != quantity:
             found = list(self.candidates(split, loose, whole))

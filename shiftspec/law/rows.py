@@ -10,9 +10,10 @@ from attrs import Factory, frozen
 from numpy.typing import NDArray
 
 from shiftspec.language.arithmetic import SCALAR
-from shiftspec.language.expr import BLANK, LEARNT, Const, Expr, Op, Variable, operands, walk
+from shiftspec.language.expr import BLANK, FITTED, LEARNT, Const, Expr, Op, Variable, operands, walk
 
 Array: TypeAlias = NDArray[Any]
+FEWEST_KEPT, VALUES_KEPT = 24, 5_000_000
 UNKNOWN = -1  # the code of a finite outcome that was not recorded; a real one is NaN
 
 
@@ -81,6 +82,11 @@ def _exactly(name: str) -> Callable[..., Any]:
     return each
 
 
+def _is_slow(expr: Expr) -> bool:
+    is_search = isinstance(expr, Op) and expr.name in FITTED and not isinstance(expr.args[0], Const)
+    return is_search or any(arg.type.vector for arg in operands(expr))
+
+
 def _cannot_be_computed(expr: Expr) -> bool:
     return (
         not operands(expr)
@@ -120,15 +126,25 @@ class Rows:
     def __getitem__(self, expr: Expr) -> Array:
         if expr in self.columns:
             return self.columns[expr]
-        if expr not in self.computed:
+        if (found := self.computed.get(expr)) is None:
             values: dict[Expr, Any] = {}
+            parts = [(part, self.columns.get(part, self.computed.get(part))) for part in self._parts(expr)]
             with np.errstate(all="ignore"):
-                for part in self._parts(expr):
-                    stored = self.columns.get(part, self.computed.get(part))
+                for part, stored in parts:
                     values[part] = self._apply(part, values) if stored is None else stored
+                    if (stored is None and _is_slow(part)) or part in self.computed:
+                        self.keep(part, values[part])
             found = np.asarray(values[expr])
-            self.computed[expr] = found if found.ndim else np.full(len(self), found)
-        return self.computed[expr]
+            found = found if found.ndim else np.full(len(self), found)
+        return self.keep(expr, found)
+
+    def keep(self, expr: Expr, values: Array) -> Array:
+        """Only the latest are kept, or a thousand subgroups would hold a thousand columns."""
+        self.computed.pop(expr, None)
+        self.computed[expr] = values
+        if len(self.computed) > max(FEWEST_KEPT, VALUES_KEPT // (len(self) + 1)):
+            del self.computed[next(iter(self.computed))]
+        return values
 
     def numbers(self, expr: Expr) -> Array:
         return self._numbers(self[expr])

@@ -19,8 +19,12 @@ FOLDS = 10
 MANY_CLASSES = 8
 
 
+def _usual_rows(sample: Sample) -> int:
+    return min(60_000, 20_000 + len(sample) // 40)
+
+
 def training_rows(sample: Sample, seed: int, most: int | None = None) -> Array:
-    most = most or min(60_000, 20_000 + len(sample) // 40)
+    most = most or _usual_rows(sample)
     if len(sample) <= most or (
         sample.count.strides != (0,) and sample.size > 2 * len(sample) and len(sample) <= 4 * most
     ):
@@ -51,7 +55,9 @@ class Training:
 
     @cached_property
     def chosen(self) -> list[Array]:
-        return [training_rows(sample, self.seed) for sample in self.samples]
+        """Past ten times the smallest sample's rows, more of another's teach little."""
+        enough = max(5000, 10 * round(min(sample.size for sample in self.samples)))
+        return [training_rows(sample, self.seed, min(enough, _usual_rows(sample))) for sample in self.samples]
 
     @cached_property
     def features(self) -> Array:

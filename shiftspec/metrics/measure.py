@@ -31,8 +31,9 @@ def conditions_of(term: Term) -> list[tuple[Expr, ...]]:
 
 def _mass(rows: Rows, conditions: Sequence[Expr]) -> tuple[Array, Any]:
     inside = rows.mask(conditions)
-    mass = rows.weight[inside].sum() if conditions else rows.weight.sum()
-    if mass <= (0 if rows.exact else NEGLIGIBLE * rows.weight.sum()):
+    whole = rows.weight.sum()
+    mass = (rows.weight * inside).sum() if conditions else whole
+    if mass <= (0 if rows.exact else NEGLIGIBLE * whole):
         raise NoRows(conditions)
     return inside, mass
 
@@ -50,11 +51,10 @@ def _values(expr: Expr, rows: Rows, inside: Array) -> Array:
 def score_order(term: Curve, rows: Rows) -> tuple[Array, Array]:
     """The distinct scores, and each row's place among them. Sorting is the cost of a curve, so it is kept."""
     distinct, place = op("distinct", term.score), op("place", term.score)
-    if place not in rows.computed:
-        rows.computed[distinct], rows.computed[place] = np.unique(
-            rows[term.score].astype(float), return_inverse=True
-        )
-    return rows.computed[distinct], rows.computed[place]
+    scores, places = rows.computed.get(distinct), rows.computed.get(place)
+    if scores is None or places is None:
+        scores, places = np.unique(rows[term.score].astype(float), return_inverse=True)
+    return rows.keep(distinct, scores), rows.keep(place, places)
 
 
 def weights_by_score(term: Curve, rows: Rows) -> tuple[Array, Array]:
@@ -66,15 +66,24 @@ def weights_by_score(term: Curve, rows: Rows) -> tuple[Array, Array]:
     return positive, negative
 
 
+def _mean(term: Mean, rows: Rows) -> tuple[Any, Callable[[], Array]]:
+    inside, mass = _mass(rows, term.given)
+    is_scaled = rows.total is not None and not term.given
+    mean = (_values(term.of, rows, inside) * rows.weight).sum() / (rows.total if is_scaled else mass)
+
+    def gradient() -> Array:
+        """Worked out afresh: a quantity can have a thousand terms, and each would hold its columns."""
+        inside = rows.mask(term.given)
+        values = _values(term.of, rows, inside)
+        return np.asarray(values / rows.total if is_scaled else (values - mean) * inside / mass)
+
+    return mean, gradient
+
+
 def term_value(term: Term, rows: Rows) -> tuple[Any, Callable[[], Array]]:
     """A term's value, and a way to get its gradient."""
     if isinstance(term, Mean):
-        inside, mass = _mass(rows, term.given)
-        values = _values(term.of, rows, inside)
-        if rows.total is not None and not term.given:
-            return values @ rows.weight / rows.total, lambda: values / (rows.total or 1)
-        mean = (values * rows.weight).sum() / mass
-        return mean, lambda: (values - mean) * inside / mass
+        return _mean(term, rows)
     assert isinstance(term, Curve)
     for conditions in conditions_of(term):
         _mass(rows, conditions)

@@ -3,6 +3,7 @@
 import glob
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -45,8 +46,15 @@ class Table(ABC):
         """
         return [digest(self, self.batches(columns, rows))]
 
+    @cached_property
+    def spellings(self) -> Mapping[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for header in self.header:
+            found.setdefault(plain_name(header), []).append(header)
+        return found
+
     def find(self, name: str, span: Span) -> str | None:
-        same = [header for header in self.header if plain_name(header) == plain_name(name)]
+        same = self.spellings.get(plain_name(name), [])
         if len(same) > 1:
             raise fault(
                 "repeated-column",

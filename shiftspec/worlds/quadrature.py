@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import ndtr
 
 from shiftspec.language.expr import ZERO, Expr, Op, base_variables, op, tests_in, walk
 from shiftspec.language.spec import KnownLaw
@@ -28,6 +27,8 @@ def _extended(rows: Rows, law: KnownLaw, tests: Sequence[Expr], edges: Array, or
 
     Each panel is split where a test changes for that row, so that what is integrated is smooth.
     """
+    from scipy.special import ndtr
+
     known = distribution(law)
 
     def at(index: Array, scores: Array) -> Rows:
