@@ -21,6 +21,10 @@ def unlabelled(rows, random):
     return {name: column for name, column in rows.items() if name != "y"}
 
 
+def unscored(rows, random):
+    return {name: column for name, column in rows.items() if name != "score"}
+
+
 @dataclass
 class Scenario:
     population: Callable  # (random, rows, is_target) -> columns, with `y` and the model's output
@@ -303,6 +307,7 @@ SCENARIOS = {
     "linear, rare outcome": Scenario(linear(intercept=-3.9), **covariates(3), threshold=0.05),
     "linear, calibrated model": Scenario(calibrated, **covariates(3)),
     "nonlinear": Scenario(nonlinear, **covariates(3)),
+    "nonlinear, no scores in the source": Scenario(nonlinear, **covariates(3), sample_source=unscored),
     "label shift": Scenario(label_shift(), SCORES),
     "label shift, rare outcome": Scenario(label_shift(0.1, 0.04, 2), SCORES),
     "label shift, weak score": Scenario(label_shift(separation=0.4), SCORES),

@@ -14,7 +14,9 @@ class NearestNeighbours:
     def declines(self, plan: Plan) -> str | None:
         if plan.borrowed is None or all(expr.type.finite for expr in plan.borrowed.factor.given):
             return "it handles one factor that is borrowed on real covariates"
-        return None
+        return (
+            None if set(plan.keep) <= plan.borrowed.shown else "it needs a source that shows all that is read"
+        )
 
     def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
         from scipy.spatial import KDTree  # imported here, so that finding plugins stays quick

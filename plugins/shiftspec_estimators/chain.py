@@ -4,7 +4,6 @@ from attrs import evolve, frozen
 
 from shiftspec.plugin import Law, Plan, Samples, Take, Uncovered, matched, show_all
 from shiftspec_estimators.doubly_robust import doubly_robust
-from shiftspec_estimators.regression import by_regression
 from shiftspec_estimators.shapes import is_small, not_shared, opening
 from shiftspec_estimators.stratified import by_cells
 
@@ -54,8 +53,4 @@ class Chain:
             return by_cells(law, donor, step, plan)
         if regions := samples.gap_regions(law, step):
             raise Uncovered(f"support gap: {donor.name} has no rows where {regions[0]}")
-        return (
-            by_regression(law, donor, step, plan, seed)
-            if not_shared(step, plan.keep)
-            else doubly_robust(law, donor, step, plan, seed)
-        )
+        return doubly_robust(law, donor, step, plan, seed)

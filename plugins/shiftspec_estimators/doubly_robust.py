@@ -1,5 +1,6 @@
 """An outcome model corrected by reweighted residuals: right if either the model or the weights are."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -9,9 +10,12 @@ from shiftspec.plugin import (
     Array,
     Augmented,
     Conditional,
+    Encoder,
+    Expr,
     Factor,
     Law,
     Plan,
+    Rows,
     Sample,
     Samples,
     Take,
@@ -22,9 +26,10 @@ from shiftspec.plugin import (
     discriminate,
     normalised,
     outcomes_of,
+    regress,
 )
 from shiftspec_estimators.direct import reweightings
-from shiftspec_estimators.shapes import is_small, not_reweightable, two_sides
+from shiftspec_estimators.shapes import is_small, not_modelled, two_sides
 
 
 def fitted_chances(upstream: Law, donor: Sample, step: Take, ratio: Array, seed: int) -> Conditional:
@@ -45,13 +50,29 @@ def by_calibration(upstream: Law, donor: Sample, step: Take, plan: Plan, ratio: 
     return evolve(law, vary=partial(reweightings, positive, evolve(step, factor=Factor(plan.keep))))
 
 
+def with_lookalikes(upstream: Law, donor: Sample, step: Take, lacking: Sequence[Expr], seed: int) -> Sample:
+    """Each donor row takes what it lacks from an upstream row with the same prediction of it (Little, 1988).
+
+    Only the correction of the outcome model rests on this match, so a poor one costs little.
+    """
+    pool, key = as_sample(upstream), min(lacking, key=lambda expr: expr.type.finite)
+    values = Encoder([key], (), [pool.rows], every_level=True)(pool.rows, slice(None))[0]
+    model, random = regress(pool, [values], step.factor.given, (), seed), np.random.default_rng(seed)
+    theirs, mine = (model.margins(s.rows)[:, 0] + 1e-6 * random.normal(size=len(s)) for s in (pool, donor))
+    order = np.argsort(theirs)
+    match = order[np.searchsorted(theirs[order], mine).clip(max=len(order) - 1)]
+    columns = {**donor.rows.columns, **pool.rows.take(match, lacking).columns}
+    return evolve(donor, rows=Rows(columns, donor.weight), whole=donor.whole or donor)
+
+
 def doubly_robust(upstream: Law, donor: Sample, step: Take, plan: Plan, seed: int) -> Law:
     ratio = discriminate(donor, as_sample(upstream), step.factor.given, seed).ratio
-    if is_small(step.factor.of):
-        return Augmented(
-            upstream, donor, fitted_chances(upstream, donor, step, ratio, seed), plan.keep, plan.tests
-        ).centre
-    return by_calibration(upstream, donor, step, plan, ratio, seed)
+    if not is_small(step.factor.of):
+        return by_calibration(upstream, donor, step, plan, ratio, seed)
+    chances = fitted_chances(upstream, donor, step, ratio, seed)
+    if lacking := [expr for expr in plan.keep if expr not in step.shown and upstream.rows.has(expr)]:
+        donor = with_lookalikes(upstream, donor, step, lacking, seed)
+    return Augmented(upstream, donor, chances, plan.keep, plan.tests).centre
 
 
 @frozen
@@ -59,7 +80,7 @@ class DoublyRobust:
     """Cross-fits an outcome model and a density ratio; it is right if either is."""
 
     def declines(self, plan: Plan) -> str | None:
-        return not_reweightable(plan)
+        return not_modelled(plan)
 
     def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
         return doubly_robust(*two_sides(plan, samples), plan, seed)

@@ -18,7 +18,7 @@ from shiftspec.plugin import (
     outcomes_of,
 )
 from shiftspec_estimators.doubly_robust import by_calibration
-from shiftspec_estimators.shapes import is_small, not_one_factor, not_shared, two_sides
+from shiftspec_estimators.shapes import is_small, not_modelled, two_sides
 
 CAVEAT = "The interval takes the fitted outcome model's form to be right."
 
@@ -66,9 +66,7 @@ class OutcomeRegression:
     """Averages a fitted outcome model over the target's rows."""
 
     def declines(self, plan: Plan) -> str | None:
-        if plan.borrowed is None or plan.partial:
-            return not_one_factor(plan)
-        return None if is_small(plan.borrowed.factor.of) else not_shared(plan.borrowed, plan.keep)
+        return not_modelled(plan)
 
     def fit(self, plan: Plan, samples: Samples, seed: int) -> Law:
         upstream, donor, step = two_sides(plan, samples)

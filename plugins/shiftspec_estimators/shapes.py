@@ -61,3 +61,12 @@ def not_reweightable(plan: Plan) -> str | None:
     if plan.borrowed is None or plan.partial:
         return not_one_factor(plan)
     return not_shared(plan.borrowed, plan.keep)
+
+
+def not_modelled(plan: Plan) -> str | None:
+    """A factor with few values can be fitted, and then needs nothing else from the donor's rows."""
+    return (
+        None
+        if plan.borrowed and not plan.partial and is_small(plan.borrowed.factor.of)
+        else not_reweightable(plan)
+    )

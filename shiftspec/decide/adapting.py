@@ -14,6 +14,7 @@ from attrs import frozen
 from shiftspec.decide.information import information_of
 from shiftspec.decide.periods import apart
 from shiftspec.decide.study import Study, remembered
+from shiftspec.estimate.evaluation import NO_ESTIMATE
 from shiftspec.estimate.intervals import rows_meeting
 from shiftspec.findings import Identified
 from shiftspec.identify.comparing import value_events
@@ -22,12 +23,9 @@ from shiftspec.identify.questions import Question, questions_of
 from shiftspec.language.expr import Expr, Mean, Number, base_variables, op
 from shiftspec.language.resolve import refitted
 from shiftspec.language.spec import Assumption, Claim, Factor, Model
-from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import weighted_quantiles
 from shiftspec.law.sample import Only
 from shiftspec.learn.corrections import Table, recalibration
-from shiftspec.metrics.curves import Undefined
-from shiftspec.plugin import Unreachable
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.space import space_for
 
@@ -55,7 +53,7 @@ def joint_of(model: Model) -> Expr:
 def fitted_recalibration(study: Study, base: Model) -> tuple[Any, Route]:
     routes = study.answerer.judge.planner.routes(joint_of(base))
     for route in routes:
-        with suppress(Undefined, Uncovered, Unreachable):
+        with suppress(*NO_ESTIMATE):
             fit = study.executor.fit(route.distinct_plans[0])
             if (law := fit.worlds.centre if isinstance(fit.worlds, Only) else fit.covered) is not None:
                 return recalibration(base, law.rows, min(rows_meeting(law, ()), 1e7)), route

@@ -13,7 +13,7 @@ from attrs import evolve
 from shiftspec.decide.study import Study
 from shiftspec.decide.yardsticks import showing
 from shiftspec.estimate.contrasts import Contrast, thinned
-from shiftspec.estimate.evaluation import estimate
+from shiftspec.estimate.evaluation import NO_ESTIMATE, estimate
 from shiftspec.estimate.extremes import Point
 from shiftspec.estimate.intervals import spread_of
 from shiftspec.estimate.support import SEED
@@ -38,11 +38,9 @@ from shiftspec.language.expr import (
 )
 from shiftspec.language.spec import Assumption, Factor, Invariance
 from shiftspec.law import quantiles
-from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import Rows, stack
 from shiftspec.law.sample import Influence, Law, Sample
 from shiftspec.learn.fitting import discriminate
-from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import measure
 
 FALSE_ALARMS = 0.05  # for all the variables of a spec together
@@ -213,7 +211,7 @@ def change_in(study: Study, question: Question) -> Change | None:
         assumptions=(Assumption("supposed", Invariance(Factor(outcomes, covariates))),),
         observations=(old, blind),
     )
-    with suppress(Undefined, Uncovered):
+    with suppress(*NO_ESTIMATE):
         for route in Planner(supposed).routes(quantity, whole=True)[:1] if covariates else ():
             fit, confidence = estimate(study.executor, route, ()).main, study.spec.confidence
             if fit.covered is not None:

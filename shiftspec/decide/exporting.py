@@ -7,15 +7,14 @@ import numpy as np
 
 from shiftspec.decide.adapting import CannotAdapt, adapted, fitted_recalibration, joint_of
 from shiftspec.decide.study import Study
+from shiftspec.estimate.evaluation import NO_ESTIMATE
 from shiftspec.estimate.execution import Fit
 from shiftspec.estimate.support import SEED
 from shiftspec.language.expr import Expr, Variable, base_variables
 from shiftspec.language.spec import Model
-from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import Array, Rows, is_blank
 from shiftspec.law.sample import Sample
 from shiftspec.learn.familiarity import Unfamiliarity
-from shiftspec.plugin import Unreachable
 
 Columns = dict[str, Array]
 FLOOR = (
@@ -32,7 +31,7 @@ def _on_whole(sample: Sample, values: Array, otherwise: float) -> Array:
 def _transport(study: Study) -> Fit | None:
     for model in study.spec.models.values():
         for route in study.answerer.judge.planner.routes(joint_of(model), loose=True):
-            with suppress(Uncovered, Unreachable):
+            with suppress(*NO_ESTIMATE):
                 if route.uses and not model.adaptation:
                     return study.executor.fit(route.distinct_plans[0])
     return None

@@ -8,7 +8,7 @@ import numpy as np
 from attrs import evolve
 
 from shiftspec.decide.study import Study
-from shiftspec.estimate.evaluation import Estimate, estimate
+from shiftspec.estimate.evaluation import NO_ESTIMATE, Estimate, estimate
 from shiftspec.estimate.extremes import Point
 from shiftspec.estimate.intervals import Spread
 from shiftspec.findings import Answer, Ends, LabelAdvice, outcome_of
@@ -18,7 +18,6 @@ from shiftspec.language.expr import moved_to
 from shiftspec.language.spec import Factor
 from shiftspec.law import quantiles
 from shiftspec.law.sample import Influence, Only
-from shiftspec.metrics.curves import Undefined
 
 POWER = 0.8
 MOST_LABELS = 10**7
@@ -73,7 +72,7 @@ def labels_needed(study: Study, question: Question, answer: Answer) -> LabelAdvi
     decide.
     """
     requirement, found = question.requirement, study.answerer.estimates.get(question, (None, None))[1]
-    with suppress(Undefined, KeyError):
+    with suppress(*NO_ESTIMATE, KeyError):
         point = _planning_point(study, question, found)
         if requirement is None or point is None or all(term.role == "source" for term in point.laws):
             return None

@@ -8,16 +8,15 @@ import numpy as np
 from shiftspec.decide.adapting import joint_of
 from shiftspec.decide.study import Study
 from shiftspec.decide.yardsticks import showing
+from shiftspec.estimate.evaluation import NO_ESTIMATE
 from shiftspec.estimate.execution import Fit
 from shiftspec.findings import Answer, Histogram, Points, Profile
 from shiftspec.identify.questions import questions_of
 from shiftspec.language.expr import Metric, base_variables, moved_to
 from shiftspec.language.printing import day
 from shiftspec.language.spec import Claim, Model
-from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import Array, Rows, share, weighted_quantiles
 from shiftspec.law.sample import Only
-from shiftspec.plugin import Unreachable
 
 MOST_HISTOGRAMS = 8
 
@@ -112,7 +111,7 @@ def _curves(model: Model, rows: Rows) -> dict[str, Points]:
 def _fit_in(study: Study, model: Model, role: str) -> Fit | None:
     joint = moved_to(joint_of(model), "source") if role == "source" else joint_of(model)
     for route in study.answerer.judge.planner.routes(joint, loose=role == "target"):
-        with suppress(Uncovered, Unreachable):
+        with suppress(*NO_ESTIMATE):
             return study.executor.fit(route.distinct_plans[0])
     return None
 

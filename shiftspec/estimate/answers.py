@@ -8,7 +8,7 @@ from itertools import product
 from attrs import evolve
 
 from shiftspec.estimate.checking import Checked
-from shiftspec.estimate.evaluation import Estimate, Refusal, estimate
+from shiftspec.estimate.evaluation import NO_ESTIMATE, Estimate, Refusal, estimate
 from shiftspec.estimate.execution import Executor
 from shiftspec.estimate.powered import with_unlabelled_rows
 from shiftspec.estimate.registry import Choice, PluginFault
@@ -174,7 +174,7 @@ class Answerer:
 
     def figure(self, quantity: Expr | None, conditions: Sequence[Expr]) -> Figure | None:
         for route in self.judge.planner.routes(quantity)[:1] if quantity is not None else ():
-            with suppress(Undefined, Uncovered, Unreachable):
+            with suppress(*NO_ESTIMATE):
                 if (found := estimate(self.executor, route, conditions)).is_point:
                     return Figure(found.bounds[0], found.interval)
         return None
@@ -191,7 +191,7 @@ class Answerer:
         for route, chosen in product(
             self.judge.planner.routes(quantity, loose=True)[:MOST_ROUTES], dict.fromkeys([choice, None])
         ):
-            with suppress(Undefined, Uncovered, Unreachable, Refusal, PluginFault):
+            with suppress(*NO_ESTIMATE, Refusal):
                 if route.uses not in found:
                     estimated = self.attempt(question, route, chosen)
                     found[route.uses] = estimated.bounds, estimated.interval

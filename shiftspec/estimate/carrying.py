@@ -7,17 +7,14 @@ from typing import TYPE_CHECKING
 from attrs import evolve
 
 from shiftspec.estimate.contrasts import Contrast
-from shiftspec.estimate.evaluation import estimate
+from shiftspec.estimate.evaluation import NO_ESTIMATE, estimate
 from shiftspec.estimate.support import SEED, find_gap
 from shiftspec.findings import Answer
 from shiftspec.identify.planner import Planner
 from shiftspec.identify.questions import Question
 from shiftspec.language.expr import Expr, Mean, Role, base_variables, conjunction, equals
 from shiftspec.language.spec import Assumption, Factor, Invariance
-from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.sample import Sample
-from shiftspec.metrics.curves import Undefined
-from shiftspec.plugin import Unreachable
 
 if TYPE_CHECKING:
     from shiftspec.estimate.answers import Answerer
@@ -66,7 +63,7 @@ def _disagreements(answerer: "Answerer", question: Question, factor: Factor) -> 
             ]
             for planner in (answerer.judge.planner, claimed)
         ]
-        with suppress(Undefined, Uncovered, Unreachable):
+        with suppress(*NO_ESTIMATE):
             if all(routes):
                 actual, implied = (
                     estimate(answerer.executor, found[0], question.conditions) for found in routes

@@ -9,7 +9,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from shiftspec.estimate.contrasts import Contrast, events_of
-from shiftspec.estimate.evaluation import Estimate, estimate
+from shiftspec.estimate.evaluation import NO_ESTIMATE, Estimate, estimate
 from shiftspec.estimate.execution import Executor
 from shiftspec.estimate.hull import Hull
 from shiftspec.findings import AssumptionStatus, Refuted
@@ -20,13 +20,10 @@ from shiftspec.language.diagnostics import Span, listing
 from shiftspec.language.expr import base_variables
 from shiftspec.language.printing import show, show_all
 from shiftspec.language.spec import Assumption, Domain, Fact, Invariance, KnownLaw, Slack
-from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import is_blank
 from shiftspec.law.sample import Sample
-from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting
-from shiftspec.plugin import Unreachable
 
 FALSE_REJECTIONS = 0.018  # for a whole spec
 Rejects = Callable[[float, Slack | None], bool]
@@ -128,7 +125,7 @@ def _outside(
 def _of_fact(executor: Executor, bare: Planner, domain: Domain, fact: Fact) -> Iterator[Check]:
     """Against what the rows give for the same quantity, directly or through the assumptions."""
     for route in bare.routes(expanded(fact.quantity, executor.setting.spec.models), loose=True)[:2]:
-        with suppress(Undefined, Uncovered, Unreachable):
+        with suppress(*NO_ESTIMATE):
             seen = estimate(executor, route, ())
             shown = (
                 f"{seen.bounds[0]:.4g}" if seen.is_point else f"{seen.bounds[0]:.4g} to {seen.bounds[1]:.4g}"

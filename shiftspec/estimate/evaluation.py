@@ -10,16 +10,20 @@ from attrs import evolve, frozen
 from shiftspec.estimate.execution import Executor, Fit
 from shiftspec.estimate.extremes import Point, extreme, is_a_ratio, is_kinked, runs_away
 from shiftspec.estimate.intervals import Spread, level_for, rows_meeting, spread_of
-from shiftspec.estimate.registry import Choice, declines
+from shiftspec.estimate.registry import Choice, PluginFault, declines
 from shiftspec.findings import Ends
 from shiftspec.identify.planner import Route
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.expr import Curve, Expr, Term, terms
+from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import Array
 from shiftspec.law.sample import Only, Worlds
+from shiftspec.metrics.curves import Undefined
+from shiftspec.plugin import Unreachable
 
 STRAY_ERROR = 0.4  # how wrong an extrapolation is taken to be, in standard deviations of the outcome's part
 MOSTLY_FRINGE = 0.4
+NO_ESTIMATE = Undefined, Uncovered, Unreachable, PluginFault  # none may spoil a claim from a figure beside it
 
 
 def share_of(fit: Fit, mask: Array, conditions: Sequence[Expr]) -> tuple[float, float]:

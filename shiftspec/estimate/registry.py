@@ -19,7 +19,6 @@ PREFERRED = {
     "direct": "one sample shows all that the claim reads",
     "stratified": "the borrowed factor has few strata, so no model is needed",
     "doubly_robust": "it is right if either its outcome model or its weights are",
-    "outcome_regression": "the source lacks part of what the claim reads, so its rows cannot be reweighted",
     "likelihood": "a hidden law must be unmixed, and this uses all of the signal",
     "entropy_balancing": "the target is known by its means",
     "chain": "the plan multiplies several factors",
