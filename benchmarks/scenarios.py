@@ -157,6 +157,12 @@ def stratified_label_shift(random, size, is_target):
     }
 
 
+def smooth_label_shift(random, size, is_target):
+    age = random.normal(size=size) + 0.3 * is_target
+    y = coin(random, expit(-1 + 1.5 * np.sin(2 * age) + (age > 0.5) if is_target else age - 0.5))
+    return {"age": age, "score": expit(random.normal(size=size) + 1.8 * y + 0.5 * age - 1), "y": y}
+
+
 def with_gap(kind):
     """A fifth of the target is unseen, and there the model is mostly wrong."""
 
@@ -313,6 +319,9 @@ SCENARIOS = {
     "label shift, weak score": Scenario(label_shift(separation=0.4), SCORES),
     "label shift in strata": Scenario(
         stratified_label_shift, "invariant P(score | y, site)", "variable site: category"
+    ),
+    "label shift in real strata": Scenario(
+        smooth_label_shift, "invariant P(score | y, age)", "variable age: real"
     ),
     "gap: new level": Scenario(
         with_gap("level"), **covariates(3, "site"), bounded=True, sharp_accuracy_width=0.2

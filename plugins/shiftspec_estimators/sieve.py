@@ -15,18 +15,18 @@ from shiftspec.plugin import (
     Unmix,
     as_sample,
     classify,
+    discriminate,
     merged,
     quantiles,
     regress,
     show_all,
     weighted_quantiles,
 )
-from shiftspec_estimators.tilting import tilt, whitening
+from shiftspec_estimators.tilting import linear_tilt, tilt, whitening
 
-CAVEAT = (
-    "The log density ratio of {} is fitted as a smooth function, which the interval takes to be rich enough."
-)
+CAVEAT = "The density ratio of {} is fitted as a smooth function, which the interval takes to be rich enough."
 FITS_WELL = 0.05
+ROWS_FOR_BENDS = 500, 5000  # for each column of strata: two pieces, and four
 
 
 def _spline(values: Array, knots: Array) -> Array:
@@ -89,13 +89,20 @@ def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, seed: int) -> Law
         return basis, mine, theirs
 
     sizes = [sum(e.sample.effective_size(e.importance) for e in law.evidence) for law in laws]
-    for pieces in (1, 2, 4) if real else (2 + (sample.size > 5000) * 2,):
+    for pieces in (
+        (1, 2, 4) if real else (2 * int(np.searchsorted(ROWS_FOR_BENDS, sample.size / strata[0].shape[1])),)
+    ):
         basis, features, seen_features = system(pieces)
         wanted, basis = (
             seen.rows.weight @ seen_features / seen.rows.weight.sum(),
             basis @ whitening(basis, weight).T,
         )
-        found = tilt(channel, basis, features, wanted, whitening(features, weight))
+        equations = basis, features, wanted, whitening(features, weight)
+        if not real:
+            mix = discriminate(sample, as_sample(seen), step.strata, seed).ratio
+            found = linear_tilt(channel, mix, *equations)
+            break
+        found = tilt(channel, *equations)
         # Weigh the equations by their noise, and take a richer tilt while some are left unmet (Hansen, 1982).
         noise = np.vstack(
             [

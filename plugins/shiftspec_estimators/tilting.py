@@ -27,18 +27,18 @@ from shiftspec.plugin import (
 
 @frozen(eq=False, slots=False)
 class Tilt:
-    """Weights `exp(basis @ coefficients)` under which `features` have the wanted means, or come closest."""
+    """Weights, a function of `basis @ coefficients`, under which `features` come closest to the wanted means."""
 
     base: Law
     basis: Array
     features: Array
     ratio: Array
-    miss: Array  # in the metric's units
+    slope: Array  # of the ratio, in its argument
     metric: Array
 
     def prices(self, gradient: Array) -> Array:
         """What a change in each wanted mean is worth."""
-        weight = self.base.rows.weight * self.ratio
+        weight = self.base.rows.weight * self.slope
         response = self.metric @ (self.features.T * weight) @ self.basis
         return np.asarray(
             self.metric.T @ np.linalg.pinv(response, rcond=1e-10).T @ (self.basis.T @ (weight * gradient))
@@ -51,7 +51,7 @@ class Tilt:
 
     @cached_property
     def leverage(self) -> Array:
-        weight = np.abs(self.base.rows.weight) * self.ratio
+        weight = np.abs(self.base.rows.weight) * self.slope
         each = weight / as_sample(self.base).count
         inverse = np.linalg.pinv((self.basis.T * weight) @ self.basis, rcond=1e-10)
         return np.asarray(np.einsum("ij,ij->i", self.basis @ inverse, self.basis) * each)
@@ -62,7 +62,7 @@ class Tilt:
     @property
     def evidence(self) -> tuple[Evidence, ...]:
         return tuple(
-            Evidence(e.sample, self.ratio) if e.sample.rows is self.base.rows else e
+            Evidence(e.sample, np.abs(self.ratio)) if e.sample.rows is self.base.rows else e
             for e in self.base.evidence
         )
 
@@ -86,7 +86,19 @@ def tilt(base: Law, basis: Array, features: Array, wanted: Array, metric: Array)
         if better is None:
             break
         coefficients, ratio, miss = coefficients + better[0], better[1], better[2]
-    return Tilt(base, basis, features, ratio, miss, metric)
+    return Tilt(base, basis, features, ratio, ratio, metric)
+
+
+def linear_tilt(base: Law, start: Array, basis: Array, features: Array, wanted: Array, metric: Array) -> Tilt:
+    """Weights `start * (1 + basis @ coefficients)`. They may be negative, so noise cannot put the means out
+    of reach.
+    """
+    start = start / (base.rows.weight @ start)
+    weighted = features.T * (base.rows.weight * start)
+    step = np.linalg.lstsq(metric @ weighted @ basis, metric @ (wanted - weighted.sum(axis=1)), rcond=1e-10)[
+        0
+    ]
+    return Tilt(base, basis, features, start * (1 + basis @ step), start, metric)
 
 
 def whitening(features: Array, weight: Array) -> Array:

@@ -89,16 +89,10 @@ class Spread:
         own = 0.0 if far == math.inf or not far else variance / (far + variance / near) if near else 0.0
         step = min(max(min(own, math.sqrt(variance)), self.steps[side]), near)
         kept = 1 - step / near if near else 1.0  # the weight left to the rows that were seen
-        found = (
-            _quantile(
-                level if side else 1 - level,
-                value + sign * step,
-                (variance * kept + step**2) * kept**2,
-                low,
-                high,
-            )
-            + sign * self.drift[side]
-        )
+        spread = (variance * kept + step**2) * kept**2
+        found = _quantile(level if side else 1 - level, value + sign * step, spread, low, high)
+        if found != self.ends[side]:
+            found += sign * max(self.drift[side], -abs(found - value) / 2)
         found = max(found, self.reach[1], value) if side else min(found, self.reach[0], value)
         return min(max(found, low), high)
 
