@@ -117,12 +117,14 @@ def _studies(
     progress: Progress | None,
     row_by_row: bool,
 ) -> "tuple[Data, list[Study], list[Diagnostic]]":
+    from shiftspec.decide.pooling import pooled
     from shiftspec.decide.preparing import prepared
     from shiftspec.estimate.registry import discover
     from shiftspec.tables.overlap import leaks
     from shiftspec.tables.reading import read
 
     registry = discover(plugins)
+    is_for_export = row_by_row
     row_by_row |= any(
         model.fitted_on or (model.adaptation and model.adaptation.kind != "updates")
         for model in spec.models.values()
@@ -130,7 +132,7 @@ def _studies(
     rows = read(spec, bindings, progress, may_shrink=not row_by_row)
     if shared := list(leaks(bindings, rows)):
         raise SpecError(*shared)
-    rows = prepared(rows)
+    rows = prepared(rows if is_for_export else pooled(rows))
     studies = [
         Study(
             setting_for(rows.spec, target, rows.observations), rows.samples, registry, 1 / len(spec.targets)

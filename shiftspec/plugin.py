@@ -35,7 +35,7 @@ from shiftspec.law.slack import Moments, Reweighting
 from shiftspec.law.unseen import padded
 from shiftspec.learn.calibration import basis_for, calibrated
 from shiftspec.learn.encoding import Encoder
-from shiftspec.learn.fitting import Predictor, as_sample, classify, discriminate, regress
+from shiftspec.learn.fitting import Predictor, as_sample, classify, density_ratio, discriminate, regress
 from shiftspec.plan import Equation, Plan, Reweight, Step, Take, Unmix
 
 hookimpl = pluggy.HookimplMarker("shiftspec")
@@ -143,6 +143,7 @@ __all__ = [
     "classify",
     "condensed",
     "crossed",
+    "density_ratio",
     "discriminate",
     "equals",
     "every_combination",

@@ -23,7 +23,7 @@ from shiftspec.plugin import (
     basis_for,
     calibrated,
     classify,
-    discriminate,
+    density_ratio,
     normalised,
     outcomes_of,
     regress,
@@ -66,7 +66,7 @@ def with_lookalikes(upstream: Law, donor: Sample, step: Take, lacking: Sequence[
 
 
 def doubly_robust(upstream: Law, donor: Sample, step: Take, plan: Plan, seed: int) -> Law:
-    ratio = discriminate(donor, as_sample(upstream), step.factor.given, seed).ratio
+    ratio = density_ratio(donor, as_sample(upstream), step.factor.given, seed)
     if not is_small(step.factor.of):
         return by_calibration(upstream, donor, step, plan, ratio, seed)
     chances = fitted_chances(upstream, donor, step, ratio, seed)

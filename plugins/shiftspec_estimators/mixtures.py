@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from shiftspec.plugin import Array, Law, Uncovered, on_simplex, quantiles, share, share_solver
 
@@ -39,6 +39,7 @@ class View:
 class Mix:
     views: Sequence[View]
     values: int
+    pulled: Array | None = None  # shares to use in place of its own, among other strata
 
     @cached_property
     def masses(self) -> list[Array]:
@@ -96,13 +97,22 @@ class Mix:
     @cached_property
     def shares(self) -> Array:
         """Kept just off 0, so that every metric has a value."""
-        inside = (
-            self.unconstrained
-            if self.unconstrained.min() >= 0
-            else on_simplex(self.matrix, np.concatenate(self.wanted) * self.scale)
-        )
+        inside = self.unconstrained if self.pulled is None else self.pulled
+        if inside.min() < 0:
+            inside = on_simplex(self.matrix, np.concatenate(self.wanted) * self.scale)
         floored = np.maximum(inside, np.minimum(np.sqrt(self.variances(inside)) / 50, 1e-3 / self.values))
         return np.asarray(floored / floored.sum())
+
+    @cached_property
+    def unbiased(self) -> Array:
+        """Noise in a channel pushes the shares apart, as in any regression on noisy columns (Fuller, 1987)."""
+        push = np.eye(self.values)
+        for view, masses, means, _, solver in self.blocks(self.solver):
+            errors = (view.channel_features - means.T[view.hidden]) @ solver.T
+            own = errors[np.arange(len(errors)), view.hidden] * np.abs(view.channel_weight)
+            sums = np.array([np.bincount(view.hidden, own * column, self.values) for column in errors.T])
+            push += sums / (masses * np.maximum(masses * view.channel_size - 1, 1))
+        return np.asarray(np.linalg.lstsq(push, self.unconstrained, rcond=None)[0])
 
     def blocks(self, solver: Array) -> Iterator[tuple[View, Array, Array, Array, Array]]:
         ends = np.cumsum([len(wanted) for wanted in self.wanted])[:-1]
@@ -181,3 +191,28 @@ class Mix:
             yield from (
                 ((float(errors[value]), path[end]) for end in accepted[[0, -1]]) if len(accepted) else ()
             )
+
+
+def together(mixes: Sequence[Mix], demand: Array) -> list[Mix]:
+    """What is a small bias in one stratum is a large one in the sum of many, above all from stopping at 0.
+
+    So the strata take the nearest shares that are not negative and that keep the unbiased total.
+    """
+    if len(mixes) == 1:
+        return list(mixes)
+    free = np.array([mix.unbiased for mix in mixes])
+    ease = np.array([mix.variances(mix.shares).mean() for mix in mixes])[:, None] * demand[:, None] + 1e-300
+    ease /= demand @ ease
+    total, shift = _nearest_shares((demand @ free)[None])[0], np.zeros(free.shape[1])
+    for _ in range(500):
+        shares = _nearest_shares(free + ease * shift)
+        shift += (miss := total - demand @ shares)
+        if np.abs(miss).max() < 1e-9:
+            break
+    return [evolve(mix, pulled=own) for mix, own in zip(mixes, shares, strict=True)]
+
+
+def _nearest_shares(rows: Array) -> Array:
+    """Each row's projection on the simplex (Held, Wolfe and Crowder, 1974)."""
+    cuts = (np.cumsum(-np.sort(-rows, axis=1), axis=1) - 1) / np.arange(1, rows.shape[1] + 1)
+    return np.asarray(np.maximum(rows - cuts.max(axis=1, keepdims=True), 0))

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from shiftspec.plugin import (
     MOST_OUTCOMES,
+    Array,
     Expr,
     Law,
     Plan,
+    Rows,
     Sample,
     Samples,
     Take,
     crossed,
     every_combination,
+    shared_groups,
     show_all,
 )
 
@@ -70,3 +75,11 @@ def not_modelled(plan: Plan) -> str | None:
         if plan.borrowed and not plan.partial and is_small(plan.borrowed.factor.of)
         else not_reweightable(plan)
     )
+
+
+def places_in(rows: Rows, table: Rows, exprs: Sequence[Expr]) -> Array:
+    """Each row's place in a table of values; -1 if it has none."""
+    mine, theirs, count = shared_groups(rows, table, exprs)
+    places = np.full(count, -1)
+    places[theirs] = np.arange(len(table))
+    return np.asarray(places[mine])

@@ -15,7 +15,7 @@ from shiftspec.plugin import (
     Unmix,
     as_sample,
     classify,
-    discriminate,
+    density_ratio,
     merged,
     quantiles,
     regress,
@@ -99,7 +99,7 @@ def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, seed: int) -> Law
         )
         equations = basis, features, wanted, whitening(features, weight)
         if not real:
-            mix = discriminate(sample, as_sample(seen), step.strata, seed).ratio
+            mix = density_ratio(sample, as_sample(seen), step.strata, seed)
             found = linear_tilt(channel, mix, *equations)
             break
         found = tilt(channel, *equations)

@@ -14,25 +14,22 @@ from shiftspec.plugin import (
     Expr,
     Influence,
     Law,
-    Moments,
     Plan,
-    Reweighting,
     Rows,
     Samples,
-    Slack,
     Take,
     Uncovered,
     Unmix,
-    Worlds,
     as_sample,
     classify,
     merged,
-    padded,
     share,
     shared_groups,
     show_all,
 )
-from shiftspec_estimators.mixtures import Mix, View
+from shiftspec_estimators.loose_mixtures import with_slack
+from shiftspec_estimators.mixtures import Mix, View, together
+from shiftspec_estimators.shapes import places_in
 from shiftspec_estimators.sieve import by_sieve
 
 # Features of the channel's rows and of the rows seen, for one equation.
@@ -139,12 +136,12 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
     strata, _asked = merged(seen.rows, step.strata)
     views: list[list[View]] = [[] for _ in range(len(strata))]
     for equation, (lent, shown) in zip(step.equations, laws, strict=True):
-        own = _places(lent.rows, values, step.hidden)
+        own = places_in(lent.rows, values, step.hidden)
         features, sizes = (
             featurise(lent, shown, equation, step, np.maximum(own, 0), seed),
             (_size_per_weight(lent), _size_per_weight(shown)),
         )
-        lent_strata, shown_strata = (_places(law.rows, strata, step.strata) for law in (lent, shown))
+        lent_strata, shown_strata = (places_in(law.rows, strata, step.strata) for law in (lent, shown))
         for stratum, found in enumerate(views):
             mine, theirs = (
                 np.flatnonzero((lent_strata == stratum) & (own >= 0)),
@@ -161,21 +158,11 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
             f"in some values of {show_all(step.strata)}, "
             f"the channel's sample lacks a value of {show_all(step.hidden)}"
         )
-    mixes = []
-    for stratum in solved:
-        first = Mix(views[stratum], len(values))
-        mixes.append(Mix([_efficient(view, first.shares) for view in views[stratum]], len(values)))
-    return _assembled(
-        mixes, demand[solved] / demand[solved].sum(), float(lacking), step, plan, samples.confidence
-    )
-
-
-def _places(rows: Rows, table: Rows, exprs: Sequence[Expr]) -> Array:
-    """Each row's place in a table of values; -1 if it has none."""
-    mine, theirs, count = shared_groups(rows, table, exprs)
-    places = np.full(count, -1)
-    places[theirs] = np.arange(len(table))
-    return np.asarray(places[mine])
+    demand = demand[solved] / demand[solved].sum()
+    # Tuned to all strata at once: features that followed one stratum's noise would bias it.
+    rough = demand @ [Mix(views[stratum], len(values)).shares for stratum in solved]
+    mixes = [Mix([_efficient(view, rough) for view in views[stratum]], len(values)) for stratum in solved]
+    return _assembled(together(mixes, demand), demand, float(lacking), step, plan, samples.confidence)
 
 
 def _assembled(
@@ -241,62 +228,14 @@ def _assembled(
     evidence = tuple(
         Evidence(e.sample, ratio) if e.sample.rows is channel.rows else e for e in channel.evidence
     )
-    simple = len(step.equations) == 1 and not lacking > 1e-9
     return Law(
         rows,
         pullback,
         evidence,
-        partial(_with_slack, mixes, step, plan) if simple else None,
+        partial(with_slack, mixes, lacking, step, plan) if len(step.equations) == 1 else None,
         tuple(extremes),
         tuple(notes),
     )
-
-
-def _with_slack(mixes: Sequence[Mix], step: Unmix, plan: Plan, slack: Slack) -> Worlds:
-    """Keeps only the equations that the estimate uses, so its bounds are outer ones."""
-    channel, seen = mixes[0].views[0].channel, mixes[0].views[0].seen
-    width = mixes[0].views[0].channel_features.shape[1]
-    features, seen_features = (
-        np.zeros((len(channel.rows), width * len(mixes))),
-        np.zeros((len(seen.rows), width * len(mixes))),
-    )
-    for place, (view,) in enumerate(mix.views for mix in mixes):
-        columns = slice(place * width, (place + 1) * width)
-        features[view.channel_rows, columns], seen_features[view.seen_rows, columns] = (
-            view.channel_features,
-            view.seen_features,
-        )
-    groups, signal = (*step.hidden, *step.strata), step.equations[0].signal
-    keep = list(dict.fromkeys([*plan.keep, *groups, *(expr for expr in signal if expr.type.finite)]))
-    law = Law(channel.rows.take(slice(None), keep), channel.pullback, channel.evidence)
-    if all(expr.type.finite for expr in (*keep, *signal)):
-        cells, index = merged(law.rows, keep)
-        features = share(
-            np.array([np.bincount(index, law.rows.weight * column) for column in features.T]), cells.weight
-        ).T
-        law = Law(
-            cells, lambda gradient, influence: channel.pull(gradient[index], influence), channel.evidence
-        )
-    if (
-        slack.kind == "tv"
-    ):  # mass may move to values never seen, whose features could be any that occur in the stratum
-        whole = padded(law, groups, copies=width)
-        extra = whole.rows.take(slice(len(law.rows), None))
-        stratum = _places(
-            extra, seen.rows.take(np.array([mix.views[0].seen_rows[0] for mix in mixes])), step.strata
-        )
-        corner = np.repeat(np.arange(width), len(extra) // width) + width * stratum
-        law, features = (
-            whole,
-            np.concatenate([features, np.eye(features.shape[1])[corner] * (stratum >= 0)[:, None]]),
-        )
-    errors = np.sqrt(
-        np.abs(seen.rows.weight)
-        @ seen_features**2
-        / seen.rows.weight.sum() ** 2
-        / min(_size_per_weight(seen), 1e12)
-    )
-    return Reweighting(law, law.rows.groups(groups)[0], slack, Moments(features, seen, seen_features, errors))
 
 
 def _not_unmixing(plan: Plan) -> str | None:

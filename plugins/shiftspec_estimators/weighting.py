@@ -22,7 +22,7 @@ class ImportanceWeighting:
         upstream, donor, step = two_sides(plan, samples)
         ratio, model = samples.known_ratio(step, self.ratio), None
         if ratio is None:
-            model = discriminate(donor, as_sample(upstream), step.factor.given, seed).predictor
+            model = discriminate(donor, as_sample(upstream), step.factor.given, seed)
             sides = [part.sum() for part in np.split(model.training.weight, [len(model.training.chosen[0])])]
             ratio = np.exp(model.margins(donor.rows)[:, 0].astype(np.float64)) * sides[0] / sides[1]
         clipped = ratio > self.clip

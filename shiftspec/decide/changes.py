@@ -79,7 +79,7 @@ def _effect(variable: Expr, source: Sample, target: Sample) -> tuple[float, floa
 
 def _jointly(source: Sample, target: Sample, variables: Sequence[Expr], risk: float) -> Drift:
     """How well a cross-fitted classifier tells the two samples apart."""
-    predictor = discriminate(source, target, variables, SEED).predictor
+    predictor = discriminate(source, target, variables, SEED)
     score, side = Variable("score", REAL), Variable("side", BINARY)
     parts = [
         Rows({score: margins[:, 0], side: np.full(len(rows), place)}, sample.weight[rows])

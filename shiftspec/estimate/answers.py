@@ -7,6 +7,7 @@ from itertools import product
 
 from attrs import evolve
 
+from shiftspec.estimate.blanks import without_blanks
 from shiftspec.estimate.checking import Checked
 from shiftspec.estimate.evaluation import NO_ESTIMATE, Estimate, Refusal, estimate
 from shiftspec.estimate.execution import Executor
@@ -29,6 +30,7 @@ from shiftspec.identify.explain import reasoning
 from shiftspec.identify.judge import Judge
 from shiftspec.identify.planner import Route
 from shiftspec.identify.questions import Question
+from shiftspec.identify.repairs import repairs_for
 from shiftspec.language.diagnostics import Diagnostic, SpecError, listing
 from shiftspec.language.expr import BLANK, Const, Expr, Mean, Op, base_variables, tests_in
 from shiftspec.language.spec import Assumption, Factor
@@ -219,10 +221,13 @@ class Answerer:
             return lacking
         found: list[tuple[Route, Estimate]] = []
         obstacle: Exception | None = None
-        for route in [
-            *routes[:MOST_ROUTES],
-            *(planner.routes(quantity, loose=True, whole=True)[:MOST_ROUTES] if choice else ()),
-        ]:
+
+        def candidates() -> Iterator[Route]:
+            yield from routes[:MOST_ROUTES]
+            if choice or obstacle:  # a joint law can be within reach where a conditional one is not
+                yield from planner.routes(quantity, loose=True, whole=True)[:MOST_ROUTES]
+
+        for route in candidates():
             if (route.weaknesses and route.uses and any(e.is_point for _, e in found)) or any(
                 route.uses == other.uses for other, _ in found
             ):
@@ -244,7 +249,7 @@ class Answerer:
                 return judge.blank_answer(
                     question, Undecided(f"it has no value in these samples: {obstacle}")
                 )
-            return without_a_route(
+            return self.around_blanks(question, quantity) or without_a_route(
                 self,
                 question,
                 quantity,
@@ -252,6 +257,34 @@ class Answerer:
                 "" if isinstance(obstacle, Refusal | Unsupported) else str(obstacle or ""),
             )
         return self.best_of(question, found)
+
+    @cached_property
+    def on_complete_rows(self) -> "tuple[Answerer, str] | None":
+        old = self.executor
+        if (found := without_blanks(self.judge.setting, old.drawn)) is None:
+            return None
+        setting, samples, cause = found
+        return Answerer(
+            Judge(setting), Executor(setting, samples, old.registry, old.tests), self.checked
+        ), cause
+
+    def around_blanks(self, question: Question, quantity: Expr) -> Answer | None:
+        """Outer bounds, where the only obstacle is blanks in what a factor is conditioned on."""
+        other, cause = self.on_complete_rows or (self, "")
+        for route in other.judge.planner.routes(quantity, loose=True) if cause else ():
+            with suppress(*NO_ESTIMATE):
+                answer = other.best_of(question, [(route, other.attempt(question, route, None))])
+                if route.uses and isinstance(finding := answer.finding, Bounded):
+                    setting, names = self.judge.setting, answer.uses
+                    why = evolve(
+                        finding.reasoning, uses=tuple(a for a in setting.assumptions if a.name in names)
+                    )
+                    repairs = repairs_for(setting, quantity, (), self.judge.identifies(quantity))
+                    return evolve(
+                        answer,
+                        finding=evolve(finding, cause=cause, reasoning=why, sharp=False, repairs=repairs),
+                    )
+        return None
 
     def only_the_lender_lacks(self, question: Question, route: Route) -> bool:
         """No rows to borrow from is a gap. No rows to speak about leaves nothing to say."""

@@ -114,7 +114,7 @@ class Contrast:
             ]
             chance = share(masses[1], masses[0] + masses[1])
             return chance[self.cells[0]], 1 - chance[self.cells[1]]
-        predictor = discriminate(first, second, self.factor.given, 0).predictor
+        predictor = discriminate(first, second, self.factor.given, 0)
         fitted = np.split(predictor.training.weight, [len(predictor.training.chosen[0])])
         offset = math.log(second.weight.sum() / first.weight.sum() * fitted[0].sum() / fitted[1].sum())
         return expit(predictor.own_margins(0)[:, 0].astype(float) + offset), expit(

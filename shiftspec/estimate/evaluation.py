@@ -22,7 +22,11 @@ from shiftspec.metrics.curves import Undefined
 from shiftspec.plugin import Unreachable
 
 STRAY_ERROR = 0.4  # how wrong an extrapolation is taken to be, in standard deviations of the outcome's part
-MOSTLY_FRINGE = 0.4
+FRAGILE = (
+    "One extreme row makes over a third of the variance. The interval allows for a heavy tail, but no sample "
+    "can rule out a heavier one."
+)
+MOSTLY_FRINGE, SOME_FRINGE = 0.4, 0.15
 NO_ESTIMATE = Undefined, Uncovered, Unreachable, PluginFault  # none may spoil a claim from a figure beside it
 
 
@@ -167,7 +171,8 @@ class Estimate:
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for law in self.point(0).laws.values() for note in law.notes))
+        notes = dict.fromkeys(note for law in self.point(0).laws.values() for note in law.notes)
+        return [*notes, *[FRAGILE] * (self.is_point and self.spread(0).is_fragile)]
 
     def covered(self) -> "Estimate | None":
         """The same quantity among the rows outside the gap."""
@@ -183,6 +188,15 @@ class Estimate:
             overrides=laws,
             replicates=[found for replicate in self.replicates if (found := replicate.covered())],
         )
+
+
+def _leans_on_fringe(fit: Fit, conditions: Sequence[Expr]) -> bool:
+    """Rows that are too few to matter in the whole target can be much of a subgroup."""
+    if fit.gap is None or fit.rows is None:
+        return False
+    part, subgroup = share_of(fit, fit.gap.fringe, conditions)
+    enough = SOME_FRINGE if part * subgroup * fit.rows.size > 2.5 else MOSTLY_FRINGE
+    return part > max(enough, 2 * share_of(fit, fit.gap.fringe, ())[0])
 
 
 class Refusal(Exception):
@@ -208,13 +222,7 @@ def estimate(
         }
 
     fits = on(executor, {})
-    fringes = {
-        plan: bool(conditions)
-        and share_of(fit, fit.gap.fringe, conditions)[0]
-        > max(MOSTLY_FRINGE, 2 * share_of(fit, fit.gap.fringe, ())[0])
-        for plan, fit in fits.items()
-        if fit.gap
-    }
+    fringes = {plan: bool(conditions) and _leans_on_fringe(fit, conditions) for plan, fit in fits.items()}
 
     def made(executor: Executor, replicates: Sequence[Estimate] = ()) -> Estimate:
         fits = on(executor, fringes)

@@ -183,14 +183,16 @@ class Executor:
             raise found
         return found
 
-    def partition_for(self, first: Take, sites: Sequence[tuple[Take, tuple[Expr, ...]]]) -> Partition:
+    def partition_for(
+        self, first: Take, sites: Sequence[tuple[Take, tuple[Expr, ...]]], hidden: tuple[Expr, ...]
+    ) -> Partition:
         rows = self.sample_for(first)
-        key = rows, *((step.origin, step.complete, step.where, given) for step, given in sites)
+        key = rows, hidden, *((step.origin, step.complete, step.where, given) for step, given in sites)
         if key not in self.partitions:
             self.partitions[key] = (
-                self.parent.partition_for(first, sites).within(rows)
+                self.parent.partition_for(first, sites, hidden).within(rows)
                 if self.parent
-                else partition(rows, [(step, given, self.lender(step)) for step, given in sites])
+                else partition(rows, [(step, given, self.lender(step)) for step, given in sites], hidden)
             )
         return self.partitions[key]
 
@@ -208,7 +210,7 @@ class Executor:
         shown: dict[Step, Sample] = {step: self.lender(step) for step, _ in sites}
         parts, others = None, list[tuple[Sample, Worlds]]()
         if first is not None and sites:
-            parts = self.partition_for(first, sites)
+            parts = self.partition_for(first, sites, getattr(plan.steps[0], "hidden", ()))
             parts = parts.with_fringe if with_fringe else parts
             others = [
                 (rows, self.as_they_are(rows, plan.keep)) for rows in (parts.known, parts.outside) if rows

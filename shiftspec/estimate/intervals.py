@@ -15,6 +15,7 @@ from shiftspec.estimate.extremes import Point
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.expr import Curve, Expr, Op, Term, op
 from shiftspec.law import quantiles
+from shiftspec.law.rows import Array
 from shiftspec.law.sample import Influence, Law
 from shiftspec.metrics.curves import CURVES, Undefined
 from shiftspec.metrics.measure import arithmetic_parts, conditions_of, weights_by_score
@@ -56,6 +57,17 @@ def _fewest_rows(law: Law, term: Term, by_cluster: bool) -> float:
     return min(rows_meeting(law, conditions, by_cluster) for conditions in conditions_of(term))
 
 
+def _beyond(pulls: Array) -> float:
+    """Where no worst row exists, the worst seen stands in for it (Fay and Feuer, 1997).
+
+    A heavy tail holds more than that beyond its last row: as much as a power law fitted to it (Hill, 1975).
+    """
+    if len(pulls) < 8 or not pulls[-1]:
+        return WORST_SEEN * float(pulls[0])
+    heaviness = min(float(np.log(pulls[:-1] / pulls[-1]).mean()), 0.8)
+    return max(WORST_SEEN, 0.7 * heaviness / (1 - heaviness)) * float(pulls[0])
+
+
 def _upset(term: Term, law: Law) -> float:
     if not isinstance(term, Curve) or (upset := CURVES[term.name].upset) is None:
         return 0.0
@@ -76,6 +88,7 @@ class Spread:
         float, float
     ]  # how far to move each limit outwards, because noise under an `abs` inflates it
     reach: tuple[float, float]  # the least and greatest value under the estimator's far laws
+    is_fragile: bool = False  # one row of an unbounded quantity makes much of its variance
 
     def limit(self, side: int, level: float) -> float:
         """The lower (side 0) or upper (side 1) limit, which is right with probability `level`."""
@@ -132,7 +145,7 @@ def spread_of(point: Point, unseen: float = 0.0) -> Spread:
     variance, freedom = influence.variance()
     measured, variance = point.measured, variance + unseen
     slopes, flat = measured.sensitivities(), variance < 1e-24
-    steps, drift = [0.0, 0.0], [0.0, 0.0]
+    steps, drift, is_fragile = [0.0, 0.0], [0.0, 0.0], False
     for term, law in point.laws.items():
         if term in measured.values and slopes[term]:
             rows, (low, high), value = (
@@ -160,8 +173,9 @@ def spread_of(point: Point, unseen: float = 0.0) -> Spread:
         high - low > WIDEST_SCORED
         for low, high in (limits(term) for term in point.laws if not isinstance(term, Curve))
     ):
-        # Where no worst row exists, the worst seen stands in for it (Fay and Feuer, 1997).
-        steps = [max(step, WORST_SEEN * seen) for step, seen in zip(steps, influence.largest(), strict=True)]
+        pulls = influence.largest()
+        steps = [max(step, _beyond(seen)) for step, seen in zip(steps, pulls, strict=True)]
+        is_fragile = max(seen[0] for seen in pulls) ** 2 > variance / 3
     for part in arithmetic_parts(point.quantity):
         if isinstance(part, Op) and part.name == "abs" and part in measured.values and slopes[part]:
             error = math.sqrt(influence_on(point, part.args[0]).variance()[0])
@@ -187,6 +201,7 @@ def spread_of(point: Point, unseen: float = 0.0) -> Spread:
         (steps[0], steps[1]),
         (drift[0], drift[1]),
         (reach[0], reach[1]),
+        bool(is_fragile),
     )
 
 

@@ -10,7 +10,7 @@ from shiftspec.estimate.support import SEED, Gap, find_gap
 from shiftspec.language.expr import Expr
 from shiftspec.language.printing import show
 from shiftspec.law.borrowing import Uncovered
-from shiftspec.law.rows import Array, is_blank
+from shiftspec.law.rows import Array, first_of_each, is_blank
 from shiftspec.law.sample import Sample
 from shiftspec.plan import Take
 
@@ -67,7 +67,21 @@ def _with_site(gap: Gap, rows: Sample, step: Take, given: Sequence[Expr], lender
     return evolve(gap, regions=(*gap.regions, *found.regions))
 
 
-def partition(whole: Sample, sites: Sequence[tuple[Take, Sequence[Expr], Sample]]) -> Partition:
+def _with_every_value(lender: Sample, strata: Sequence[Expr], hidden: Sequence[Expr]) -> Sample:
+    """A stratum that lacks a hidden value cannot be unmixed, and is as good as empty."""
+    if not strata or not hidden or not all(e.type.finite and lender.rows.has(e) for e in (*strata, *hidden)):
+        return lender
+    (places, count), pairs = (
+        lender.rows.groups(strata),
+        first_of_each(*lender.rows.groups([*strata, *hidden])),
+    )
+    whole = np.bincount(places[pairs], minlength=count)[places] == lender.rows.groups(hidden)[1]
+    return lender.subset(whole) if whole.any() else lender
+
+
+def partition(
+    whole: Sample, sites: Sequence[tuple[Take, Sequence[Expr], Sample]], hidden: Sequence[Expr]
+) -> Partition:
     """Each site is a step, the variables at whose values it lends, and its rows."""
     own = np.zeros(len(whole), bool)
     for step, _, _ in sites:
@@ -76,6 +90,6 @@ def partition(whole: Sample, sites: Sequence[tuple[Take, Sequence[Expr], Sample]
     rest = whole.subset(~own)
     nowhere = np.zeros((3, len(rest)), bool)
     gap = Gap(nowhere[0], nowhere[1], nowhere[2], ())
-    for site in sites:
-        gap = _with_site(gap, rest, *site)
+    for step, given, lender in sites:
+        gap = _with_site(gap, rest, step, given, _with_every_value(lender, given, hidden))
     return Partition(whole, whole.subset(own) if own.any() else None, rest, gap)

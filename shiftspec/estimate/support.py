@@ -250,7 +250,7 @@ class _Search:
 
     def learnt(self, given: Sequence[Expr], seed: int) -> Finding | None:
         """The top of a fitted density ratio: a region of any shape."""
-        predictor = discriminate(self.donor, self.target, given, seed).predictor
+        predictor = discriminate(self.donor, self.target, given, seed)
         lent, wanted = (margins[:, 0] for margins in predictor.held_out)
         if len(wanted) < len(self.target) and (wanted > np.sort(lent)[-3]).mean() < 0.002:
             return None

@@ -60,7 +60,7 @@ def _settled(start: Array, statements: Sequence[Statement], space: Space, settin
 
 def draw(statements: Sequence[Statement], space: Space, setting: Setting, seed: int) -> Draw | None:
     start = random_start(space, seed) * supported(statements, space)
-    found = _settled(start, statements, space, setting)
+    found = _settled(start, statements, space, setting) if start.any(axis=1).all() else None
     for regular in (False, True) if any(isinstance(s, Stated) for s in statements) else ():
         if found is None:  # facts may force some cells to be empty, and finding which takes a search
             with suppress(*[NoWorld, OverBudget] * regular):

@@ -411,7 +411,7 @@ class Knowledge:
             knowns, found = [*getattr(self, stage), *extra], list[Derivation]()
             for option in options:
                 proofs = self.derive(goal | given & ~option, option, knowns)
-                found += islice(proofs, 12 if self.graph.small else 1)
+                found += islice(proofs, (30 if self.loose else 12) if self.graph.small else 1)
             if found:
                 return sorted(found, key=lambda proof: proof.cost)
         return []

@@ -112,23 +112,26 @@ class Rows:
         return bool(self.weight.dtype == object)
 
     def has(self, expr: Expr) -> bool:
-        return (
-            expr in self.columns
-            or expr in self.computed
-            or not any(_cannot_be_computed(p) and p not in self.columns for p in self._parts(expr))
+        return expr in self.columns or not any(
+            _cannot_be_computed(part) and self._stored(part) is None for part in self._parts(expr)
         )
 
+    def _stored(self, expr: Expr) -> Array | None:
+        """A column of `let high = x > 0` is also one of `x > 0`."""
+        found = self.columns.get(expr, self.computed.get(expr))
+        if found is None and isinstance(expr, Op):
+            return next((c for v, c in self.columns.items() if getattr(v, "definition", None) == expr), None)
+        return found
+
     def _parts(self, expr: Expr) -> Iterable[Expr]:
-        return walk(
-            [expr], lambda part: () if part in self.columns or part in self.computed else operands(part)
-        )
+        return walk([expr], lambda part: operands(part) if self._stored(part) is None else ())
 
     def __getitem__(self, expr: Expr) -> Array:
         if expr in self.columns:
             return self.columns[expr]
         if (found := self.computed.get(expr)) is None:
             values: dict[Expr, Any] = {}
-            parts = [(part, self.columns.get(part, self.computed.get(part))) for part in self._parts(expr)]
+            parts = [(part, self._stored(part)) for part in self._parts(expr)]
             with np.errstate(all="ignore"):
                 for part, stored in parts:
                     values[part] = self._apply(part, values) if stored is None else stored

@@ -1,5 +1,6 @@
 """Samples, laws estimated from them, and how each sampled row sways an estimate."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
@@ -125,16 +126,15 @@ class Influence:
             slopes[sample.index] = own
         self.slopes[whole] = self.slopes[whole] + slopes if whole in self.slopes else slopes
 
-    def largest(self) -> tuple[float, float]:
-        """The most that any one row pulls the estimate down, and up."""
-        pulls = [
-            slopes * sample.weight / sample.count
-            for sample, slopes in self.slopes.items()
-            if not sample.exact
-        ]
-        return max((-float(p.min()) for p in pulls), default=0), max(
-            (float(p.max()) for p in pulls), default=0
+    def largest(self) -> list[Array]:
+        """How far the rows that pull the estimate down the most do so, in falling order; and those that pull it
+        up.
+        """
+        pulls = np.concatenate(
+            [[0.0], *(slopes * s.weight / s.count for s, slopes in self.slopes.items() if not s.exact)]
         )
+        few = math.isqrt(len(pulls) // 2) + 1
+        return [np.maximum(-np.sort(np.partition(side, few - 1)[:few]), 0) for side in (pulls, -pulls)]
 
     def freedom(self) -> float:
         """Degrees of freedom for a variance that rests on a few rows; the factor is set by simulation."""

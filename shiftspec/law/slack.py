@@ -74,7 +74,7 @@ class Moments:
     features: Array
     seen: Law
     seen_features: Array
-    errors: Array  # standard errors of the differences
+    penalties: Array  # the most that meeting each is worth, in ranges of the gain
 
 
 @frozen(eq=False, slots=False)
@@ -158,11 +158,9 @@ class Reweighting:
         )
         # Sampling error can put the means out of reach, so they may be missed, at a price that is steep but
         # finite.
-        for place, error in enumerate(moments.errors):
+        for place, penalty in enumerate(moments.penalties):
             for side in (1, -1):
-                master.addCol(
-                    1 / max(error, 1e-9), 0, np.inf, 1, np.array([place], np.int32), np.array([float(side)])
-                )
+                master.addCol(penalty, 0, np.inf, 1, np.array([place], np.int32), np.array([float(side)]))
         offered: list[tuple[int, Array]] = []
         prices, solution = np.zeros(count), None
         for _ in range(60):

@@ -12,6 +12,7 @@ from attrs import frozen
 from shiftspec.language.expr import Expr
 from shiftspec.law.rows import Array, Rows, chunks, expit, share
 from shiftspec.law.sample import Law, Sample
+from shiftspec.learn.balancing import balanced
 from shiftspec.learn.encoding import Encoder
 from shiftspec.learn.regression import Regression
 
@@ -200,32 +201,28 @@ def regress(
     )
 
 
-@frozen(eq=False, slots=False)
-class Discriminator:
-    """Tells a donor's rows from an upstream sample's. Its odds are their density ratio, up to a constant."""
+def discriminate(donor: Sample, upstream: Sample, given: Sequence[Expr], seed: int) -> Predictor:
+    """Tells a donor's rows from an upstream sample's. Its odds are their density ratio, up to a constant.
 
-    predictor: Predictor
-
-    @cached_property
-    def ratio(self) -> Array:
-        donor, margins = (
-            self.predictor.training.samples[0],
-            self.predictor.own_margins()[:, 0].astype(np.float64),
-        )
-        margins -= margins.max()
-        odds: Array = np.exp(margins, out=margins)
-        odds *= donor.weight.sum() / np.einsum("i,i->", donor.weight, odds)
-        return odds
-
-
-def discriminate(donor: Sample, upstream: Sample, given: Sequence[Expr], seed: int) -> Discriminator:
-    """It never sees a model's output: beside its inputs, rounding alone would tell the samples apart."""
+    It never sees a model's output: beside its inputs, rounding alone would tell the samples apart.
+    """
     key = "discriminator", donor, frozenset(given), seed
     if key not in upstream.fits:
         training = Training([donor, upstream], Encoder(given, (), [donor.rows, upstream.rows]), seed)
         side = np.repeat([0.0, 1.0], [len(rows) for rows in training.chosen])
-        upstream.fits[key] = Discriminator(
-            Predictor(training, [training.regression(side)], training.folds([None, None]))
-        )
-    found: Discriminator = upstream.fits[key]
+        upstream.fits[key] = Predictor(training, [training.regression(side)], training.folds([None, None]))
+    found: Predictor = upstream.fits[key]
+    return found
+
+
+def density_ratio(donor: Sample, upstream: Sample, given: Sequence[Expr], seed: int) -> Array:
+    """At the donor's rows, where its mean is 1."""
+    key = "ratio", donor, frozenset(given), seed
+    if key not in upstream.fits:
+        margins = discriminate(donor, upstream, given, seed).own_margins()[:, 0].astype(np.float64)
+        margins -= margins.max()
+        odds = np.exp(margins, out=margins)
+        odds *= donor.weight.sum() / np.einsum("i,i->", donor.weight, odds)
+        upstream.fits[key] = balanced(odds, donor, upstream, given)
+    found: Array = upstream.fits[key]
     return found

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from shiftspec.language.arithmetic import is_finite
 from shiftspec.language.expr import Curve, Expr, Mean, Number, Op, terms
 from shiftspec.language.spec import Fact, KnownLaw, Slack, Support
-from shiftspec.law.rows import Array, Rows, distinct
+from shiftspec.law.rows import Array, Rows, distinct, tilt_design
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import conditions_of
 from shiftspec.worlds.budget import OverBudget
@@ -18,7 +18,7 @@ from shiftspec.worlds.forms import Compiler, NotAlgebraic
 from shiftspec.worlds.laws import chance_below
 from shiftspec.worlds.program import UNIT, Linear, Product, Program, combine, mass
 from shiftspec.worlds.space import Space
-from shiftspec.worlds.statements import BOTH, Link, Stated, Statement
+from shiftspec.worlds.statements import BOTH, Link, Stated, Statement, Tilted
 
 SMALLEST_FACT = 1e-8
 
@@ -208,11 +208,13 @@ def law_masses(law: KnownLaw, space: Space) -> list[tuple[Array, Number]]:
 
 
 def supported(statements: Iterable[Statement], space: Space) -> Array:
-    """For each domain and cell, whether the `support` lines allow it."""
+    """For each domain and cell, whether the `support` lines allow it and a tilt has a value there."""
     allowed = np.ones((2, space.size), bool)
     for statement in statements:
         if isinstance(statement, Stated) and isinstance(statement.line, Support):
             allowed[BOTH.index(statement.role)] &= space.rows.mask([statement.line.condition])
+        elif isinstance(statement, Tilted):
+            allowed &= np.isfinite(tilt_design(statement.terms, space.rows)).all(axis=1)
     return allowed
 
 

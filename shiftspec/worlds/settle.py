@@ -76,7 +76,9 @@ def _fit_law(masses: Sequence[tuple[Array, float]], side: int, world: Array) -> 
 def _fit_tilt(tilt_terms: Sequence[Expr], space: Space, world: Array) -> None:
     codes, count = space.rows.groups(base_variables(tilt_terms))
     source, target = (np.bincount(codes, chances, count) for chances in world)
-    design = tilt_design(tilt_terms, space.rows)[first_of_each(codes, count)]
+    design = np.nan_to_num(tilt_design(tilt_terms, space.rows), posinf=0, neginf=0)[
+        first_of_each(codes, count)
+    ]
     both = (source > 0) & (target > 0)
     fitted = design @ np.linalg.lstsq(design[both], np.log(target[both] / source[both]), rcond=None)[0]
     world[1] *= share(source * np.exp(np.clip(fitted, -50, 50)), target)[codes]

@@ -82,7 +82,10 @@ def _is_tilt(world: World, terms: Sequence[Expr]) -> bool:
         tilt_design(terms, world["source"])[source > 0],
         np.log(target[source > 0] / source[source > 0]),
     )
-    return bool(np.abs(design @ np.linalg.lstsq(design, ratio, rcond=None)[0] - ratio).max() <= 1e-6)
+    return bool(
+        np.isfinite(design).all()
+        and np.abs(design @ np.linalg.lstsq(design, ratio, rcond=None)[0] - ratio).max() <= 1e-6
+    )
 
 
 def _obeys(world: World, assumption: Assumption, roles: Iterable[Role]) -> bool:

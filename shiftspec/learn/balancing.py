@@ -1,0 +1,100 @@
+"""A fitted density ratio, corrected cell by cell.
+
+A fit smooths over rare levels and repeated values. So does the outcome model, and where both do their errors
+multiply into a bias. Weights that give each cell its true mass leave none (Deming and Stephan, 1940).
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from shiftspec.language.expr import Expr
+from shiftspec.law import quantiles
+from shiftspec.law.cells import comparable
+from shiftspec.law.rows import Array, distinct, share
+from shiftspec.law.sample import Sample
+
+Cells = tuple[Array, Array, int]  # of the donor's rows and of the upstream's, and how many there are
+
+RISK = 0.01
+FEWEST_REPEATS = 6
+LOOKED_AT = 50_000
+SWEEPS = 4
+
+
+def _cells_of(columns: Sequence[Sequence[Array]]) -> Cells:
+    """Each of the `columns` is a pair: the donor's, and the upstream's."""
+    first = len(columns[0][0])
+    codes, count = distinct(map(np.concatenate, columns), first + len(columns[0][1]))
+    return codes[:first], codes[first:], count
+
+
+def _repeated(expr: Expr, samples: Sequence[Sample]) -> Cells | None:
+    """One cell for each value that many rows share, and the last for all the others."""
+    if all(s.size == len(s) and len(np.unique(s.rows[expr][:2000])) == min(len(s), 2000) for s in samples):
+        return None
+    columns = comparable(expr, samples)
+    looks = [slice(None, None, max(1, len(sample) // LOOKED_AT)) for sample in samples]
+    values, which = np.unique(
+        np.concatenate([c[k] for c, k in zip(columns, looks, strict=True)]), return_inverse=True
+    )
+    counts = np.bincount(which, np.concatenate([s.count[k] for s, k in zip(samples, looks, strict=True)]))
+    if not len(values := values[counts >= FEWEST_REPEATS]):
+        return None
+
+    def cells(column: Array) -> Array:
+        places = np.searchsorted(values, column).clip(max=len(values) - 1)
+        return np.where(values[places] == column, places, len(values)).astype(np.int32)
+
+    return cells(columns[0]), cells(columns[1]), len(values) + 1
+
+
+def _unbalanced(cells: Cells, ratio: Array, donor: Sample, upstream: Sample) -> Cells | None:
+    """All the cells if together they are further out than chance allows, and otherwise those that alone are."""
+    (mine, theirs, count), totals = cells, (donor.weight @ ratio, upstream.weight.sum())
+    lent, wanted = (
+        np.bincount(mine, donor.weight * ratio, count) / totals[0],
+        np.bincount(theirs, upstream.weight, count) / totals[1],
+    )
+    # In proportion to the cell's mass, with the weights that its rows have; an empty side takes the average.
+    noise = sum(
+        (lent + wanted)
+        / 2
+        * share(np.bincount(codes, squares, count) / total**2, mass, squares.sum() / total**2)
+        for codes, squares, total, mass in (
+            (mine, donor.squares * ratio**2, totals[0], lent),
+            (theirs, upstream.squares, totals[1], wanted),
+        )
+    )
+    misses = share((lent - wanted) ** 2, np.asarray(noise))
+    far = misses > quantiles.normal(1 - RISK / count) ** 2
+    if misses[~far].sum() > 2 * quantiles.gamma(1 - RISK, max(1, count - far.sum()) / 2):
+        return cells
+    kept = np.where(far, np.cumsum(far), 0).astype(np.int32)
+    return (kept[mine], kept[theirs], int(far.sum()) + 1) if far.any() else None
+
+
+def _margins(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr]) -> Iterator[Cells | None]:
+    samples = donor, upstream
+    finite = [[sample.rows[expr] for sample in samples] for expr in given if expr.type.finite]
+    for cells in (_cells_of([columns]) for columns in finite):
+        yield cells if 3 * cells[2] <= donor.size else _unbalanced(cells, ratio, donor, upstream)
+    doubtful = [
+        *([_cells_of(finite)] if len(finite) > 1 else []),
+        *(_repeated(expr, samples) for expr in given if not expr.type.finite and not expr.type.vector),
+    ]
+    yield from (_unbalanced(cells, ratio, donor, upstream) for cells in doubtful if cells)
+
+
+def balanced(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr]) -> Array:
+    """The levels of a finite variable are always balanced; repeated numbers and combinations when they need
+    it.
+    """
+    margins = (
+        [] if donor.exact or upstream.exact else list(filter(None, _margins(ratio, donor, upstream, given)))
+    )
+    wanted = [np.bincount(theirs, upstream.weight, count) for _, theirs, count in margins]
+    for _ in range(SWEEPS if len(margins) > 1 else 1):
+        for (mine, _, count), masses in zip(margins, wanted, strict=True):
+            ratio = ratio * share(masses, np.bincount(mine, donor.weight * ratio, count))[mine]
+    return ratio * (donor.weight.sum() / (donor.weight @ ratio)) if margins and ratio.any() else ratio
