@@ -135,6 +135,31 @@ def nonlinear(random, size, is_target):
     return columns(x, score=expit(0.9 * x[:, 0] + 0.4 * x[:, 1] - 0.3), y=coin(random, expit(margin)))
 
 
+def filled_in(random, size, is_target):
+    """One value stands for "not measured", far more often in the target, and the risk differs there."""
+    rows = linear(shift=0.4)(random, size, is_target)
+    filled = random.uniform(size=size) < (0.3 if is_target else 0.08)
+    x = np.where(filled, 0, rows["x0"].round(1))
+    return rows | {
+        "x0": x,
+        "score": expit(x + rows["x1"]),
+        "y": coin(random, expit(x + rows["x1"] - 1.5 * (x == 0))),
+    }
+
+
+def many_sites(random, size, is_target):
+    effects = np.random.default_rng(5).normal(size=40)
+    site, x = random.choice(40, size, p=softmax(0.6 * is_target * effects)), random.normal(size=(size, 1))
+    return columns(x, site=site, score=expit(x[:, 0]), y=coin(random, expit(x[:, 0] + effects[site])))
+
+
+def skewed_costs(random, size, is_target):
+    x = random.normal(size=(size, 1)) + 0.4 * is_target
+    return columns(
+        x, score=np.exp(1 + 0.5 * x[:, 0]), y=np.exp(1 + 0.5 * x[:, 0] + 0.6 * random.normal(size=size))
+    )
+
+
 def label_shift(before=0.4, after=0.2, separation=1.5):
     def population(random, size, is_target):
         y = coin(random, np.full(size, after if is_target else before))
@@ -314,6 +339,8 @@ SCENARIOS = {
     "linear, calibrated model": Scenario(calibrated, **covariates(3)),
     "nonlinear": Scenario(nonlinear, **covariates(3)),
     "nonlinear, no scores in the source": Scenario(nonlinear, **covariates(3), sample_source=unscored),
+    "a filled-in value": Scenario(filled_in, **covariates(3)),
+    "40 sites": Scenario(many_sites, **covariates(1, "site")),
     "label shift": Scenario(label_shift(), SCORES),
     "label shift, rare outcome": Scenario(label_shift(0.1, 0.04, 2), SCORES),
     "label shift, weak score": Scenario(label_shift(separation=0.4), SCORES),
@@ -344,6 +371,7 @@ SCENARIOS = {
     "three classes": Scenario(three_classes("inputs"), **covariates(2), outcome="{0, 1, 2}"),
     "three classes, label shift": Scenario(three_classes("labels"), SCORES, outcome="{0, 1, 2}"),
     "real outcome": Scenario(real_outcome, **covariates(3), outcome="real"),
+    "real outcome, skewed": Scenario(skewed_costs, **covariates(1), outcome="real"),
     "real outcome, label shift": Scenario(real_label_shift, SCORES, outcome="real"),
     "design: clusters": Scenario(
         clustered, **covariates(3), source="cluster patient", target="cluster patient"

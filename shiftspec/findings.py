@@ -374,6 +374,8 @@ def outcome_of(requirement: Requirement, low: Number, high: Number) -> Outcome:
     outside = (low < math.inf and beyond(low, requirement.high, not strict)) or (
         high > -math.inf and beyond(requirement.low, high, not strict)
     )
-    if inside == outside:
+    is_dust = any(0 < math.fabs(end) <= 1e-13 for end in (low, high))
+    is_just_off_zero = strict and is_dust and 0 in (requirement.low, requirement.high)
+    if inside == outside or is_just_off_zero:
         return "open"
     return "holds" if inside != requirement.negated else "fails"

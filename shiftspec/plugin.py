@@ -32,6 +32,7 @@ from shiftspec.law.rows import (
 from shiftspec.law.sample import Evidence, Influence, Law, Sample, Worlds, normalised
 from shiftspec.law.simplex import on_simplex, share_solver
 from shiftspec.law.slack import Moments, Reweighting
+from shiftspec.law.tilts import exponential_ratio, ratio_for_means, whitening
 from shiftspec.law.unseen import padded
 from shiftspec.learn.calibration import basis_for, calibrated
 from shiftspec.learn.encoding import Encoder
@@ -147,6 +148,7 @@ __all__ = [
     "discriminate",
     "equals",
     "every_combination",
+    "exponential_ratio",
     "first_of_each",
     "hookimpl",
     "matched",
@@ -157,6 +159,7 @@ __all__ = [
     "outcomes_of",
     "padded",
     "quantiles",
+    "ratio_for_means",
     "regress",
     "share",
     "share_solver",
@@ -165,4 +168,5 @@ __all__ = [
     "show_all",
     "tilt_design",
     "weighted_quantiles",
+    "whitening",
 ]

@@ -30,6 +30,7 @@ class Case:
     source: dict | None = None  # its stated law, by cell; None if it only has a sample
     facts: tuple = ()  # event, condition, low, high
     observed: tuple = ()  # in the target's sample
+    selected: tuple = ()  # those of them that the sample was selected on
     banned: tuple | None = None  # a variable, and a value outside the source's support
 
     @property
@@ -50,6 +51,12 @@ class Case:
             dict(zip(names, values, strict=True))
             for values in product(*(range(self.sizes[n]) for n in names))
         ]
+
+    def shown(self, law):
+        """Rows that are 0 for each target law whose sample looks like this one's."""
+        for event in self.assignments(self.observed):
+            part, whole = self.indicator(event), self.indicator({name: event[name] for name in self.selected})
+            yield part - (law @ part) / (law @ whole) * whole if law @ whole > 1e-12 else 0 * part
 
     def statements(self, rename=lambda name: name):
         def chance(event, condition):
@@ -75,10 +82,9 @@ class Case:
             f"{chance(e, c)} {f'= {low}' if low == high else f'in [{low}, {high}]'}"
             for e, c, low, high in self.facts
         ]
-        lines.append(
-            "target new "
-            f"{{ {'; '.join(facts + [f'observes {listed(self.observed)}'] * bool(self.observed))} }}"
-        )
+        facts += [f"observes {listed(self.observed)}"] * bool(self.observed)
+        facts += [f"selected on {listed(self.selected)}"] * bool(self.selected)
+        lines.append(f"target new {{ {'; '.join(facts)} }}")
         for place, a in enumerate(self.assumptions):
             where = f" where {rename(a.where[0])} != {a.where[1]}" if a.where else ""
             slack = f" within {a.slack[0]} {a.slack[1]}" if a.slack else ""
@@ -115,6 +121,9 @@ def random_case(seed, numbers):
     case.banned = (draw.choice(names), 0) if draw.random() < 0.3 else None
     if not numbers:
         case.observed = tuple(draw.sample(names, draw.randint(0, len(names) - 1)))
+        if seed % 5 == 3:
+            case.observed = tuple(draw.sample(names, draw.randint(2, len(names))))
+            case.selected = case.observed[:1]
         return case
     weights = np.array([draw.randint(1, 9) for _ in case.cells]) * (
         1 - case.indicator(dict([case.banned])) if case.banned else 1
@@ -176,7 +185,7 @@ def solve(case, source, seen=None):
     equal, at_least, occurs = constraints(case, source)
     everything = np.ones(len(source))
     if seen is not None:
-        equal += [part - seen @ part for part in map(case.indicator, case.assignments(case.observed))]
+        equal += case.shown(seen)
     if any((_maximum(event, everything, equal, at_least) or 0) < 1e-9 for event in (everything, *occurs)):
         return "refuted"
     bottom = case.indicator(case.condition)

@@ -39,8 +39,7 @@ def check_worlds(case, answer):
         assert case.banned is None or source @ case.indicator(dict([case.banned])) < 1e-9
     assert answer.worlds[1].value - answer.worlds[0].value > 1e-6
     assert laws[0][0] == pytest.approx(laws[1][0], abs=1e-7)
-    for part in map(case.indicator, case.assignments(case.observed)):
-        assert laws[0][1] @ part == pytest.approx(laws[1][1] @ part, abs=1e-7)
+    assert all(abs(row @ laws[1][1]) < 1e-7 for row in case.shown(laws[0][1]))
 
 
 def check_with_numbers(case, answer):

@@ -16,10 +16,12 @@ def test_intervals_cover(name):
     scenario = SCENARIOS[name]
     claims = ["mse", "bias"] if scenario.outcome == "real" else ["accuracy", "brier"]
     found, identified, refuted = study(name, 1000, 12, claims)
-    for coverage, _, width, answered in found.values():
+    for claim, (coverage, _, width, answered) in found.items():
         assert coverage >= 0.75
         assert answered > 0.9
-        assert width < (0.6 if scenario.bounded or scenario.outcome == "real" else 0.2)
+        assert width < (
+            0.6 if scenario.bounded else max(1, 2 * scenario.truth[claim]) if "mse" in claims else 0.2
+        )
     assert identified == 0 if scenario.bounded else identified > 0.8
     assert refuted < 0.1
 

@@ -105,7 +105,7 @@ class Mix:
 
     @cached_property
     def unbiased(self) -> Array:
-        """Noise in a channel pushes the shares apart, as in any regression on noisy columns (Fuller, 1987)."""
+        """Noise in a channel pushes the shares apart; this is the correction of Fuller (1987)."""
         push = np.eye(self.values)
         for view, masses, means, _, solver in self.blocks(self.solver):
             errors = (view.channel_features - means.T[view.hidden]) @ solver.T

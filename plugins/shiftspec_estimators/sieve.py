@@ -21,8 +21,9 @@ from shiftspec.plugin import (
     regress,
     show_all,
     weighted_quantiles,
+    whitening,
 )
-from shiftspec_estimators.tilting import linear_tilt, tilt, whitening
+from shiftspec_estimators.tilting import linear_tilt, tilt
 
 CAVEAT = "The density ratio of {} is fitted as a smooth function, which the interval takes to be rich enough."
 FITS_WELL = 0.05

@@ -20,14 +20,17 @@ from shiftspec.plugin import (
     Unreachable,
     as_sample,
     condensed,
+    exponential_ratio,
+    ratio_for_means,
     show_all,
     tilt_design,
+    whitening,
 )
 
 
 @frozen(eq=False, slots=False)
 class Tilt:
-    """Weights, a function of `basis @ coefficients`, under which `features` come closest to the wanted means."""
+    """Weights, a function of the `basis`, under which `features` come closest to the wanted means."""
 
     base: Law
     basis: Array
@@ -68,24 +71,7 @@ class Tilt:
 
 
 def tilt(base: Law, basis: Array, features: Array, wanted: Array, metric: Array) -> Tilt:
-    """Gauss and Newton's method. The first column of `basis` and of `features` is constant."""
-    mass = base.rows.weight.sum()
-
-    def state(coefficients: Array) -> tuple[Array, Array]:
-        ratio = np.exp(np.clip(basis @ coefficients, -200, 30)) / mass
-        return ratio, metric @ (wanted - (base.rows.weight * ratio) @ features)
-
-    coefficients = np.zeros(basis.shape[1])
-    ratio, miss = state(coefficients)
-    for _ in range(100):
-        step = np.linalg.lstsq(metric @ (features.T * (base.rows.weight * ratio)) @ basis, miss, rcond=1e-10)[
-            0
-        ]
-        trials = ((step / 2**k, *state(coefficients + step / 2**k)) for k in range(20))
-        better = next((trial for trial in trials if trial[2] @ trial[2] < (miss @ miss) * (1 - 1e-9)), None)
-        if better is None:
-            break
-        coefficients, ratio, miss = coefficients + better[0], better[1], better[2]
+    ratio = exponential_ratio(base.rows.weight, basis, features, wanted, metric)
     return Tilt(base, basis, features, ratio, ratio, metric)
 
 
@@ -99,15 +85,6 @@ def linear_tilt(base: Law, start: Array, basis: Array, features: Array, wanted: 
         0
     ]
     return Tilt(base, basis, features, start * (1 + basis @ step), start, metric)
-
-
-def whitening(features: Array, weight: Array) -> Array:
-    """A matrix that makes the columns orthonormal under these weights, and drops those that repeat others."""
-    moments = (features.T * np.abs(weight)) @ features / np.abs(weight).sum()
-    scale = 1 / np.sqrt(np.maximum(np.diag(moments), 1e-300))
-    sizes, directions = np.linalg.eigh(moments * np.outer(scale, scale))
-    kept = sizes > 1e-12 * sizes.max()
-    return np.asarray((directions[:, kept] / np.sqrt(sizes[kept])).T * scale)
 
 
 @frozen
@@ -130,13 +107,12 @@ class EntropyBalancing:
             raise Uncovered(
                 f"{show_all(step.terms)} is blank in some rows of {donor.name}, so its mean there is unknown"
             )
-        wanted, metric = np.append(1, stated.values), whitening(design, donor.weight)
-        found = tilt(donor.law, design @ metric.T, design, wanted, metric)
-        if np.abs((donor.weight * found.ratio) @ design - wanted).max() > 1e-6 * (1 + np.abs(wanted).max()):
+        if (ratio := ratio_for_means(donor.weight, design, stated.values)) is None:
             raise Unreachable(
                 f"no reweighting of {donor.name} reaches the stated means of {show_all(step.terms)}"
             )
-        weight = donor.weight * found.ratio
+        metric, weight = whitening(design, donor.weight), donor.weight * ratio
+        found = Tilt(donor.law, design @ metric.T, design, ratio, ratio, metric)
 
         def pullback(gradient: Array, influence: Influence) -> None:
             prices = found.prices(gradient)

@@ -40,7 +40,7 @@ def _loosened(assumption: Assumption, body: Invariance, distance: float) -> Assu
 def without_blanks(
     setting: Setting, samples: Mapping[str, Sample]
 ) -> tuple[Setting, dict[str, Sample], str] | None:
-    """A source sample's complete rows with one invariance, loosened to allow for the others; and the cause."""
+    """A source sample's complete rows, an invariance loosened to allow for the rest, and the cause."""
     for seen in (seen for seen in setting.observations if seen.role == "source" and seen.blank):
         for assumption in setting.assumptions:
             body, sample = assumption.body, samples[seen.name]

@@ -1,19 +1,22 @@
 """Conflicts that the linear program cannot see: with a known law, a curve, or a higher moment."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import permutations
 
+import numpy as np
 from attrs import evolve
 
 from shiftspec.findings import Ends, Refuted
 from shiftspec.identify.drawing import random_law
 from shiftspec.identify.numbers import bearing_on
 from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, base_variables, op, terms, variance
-from shiftspec.language.spec import Assumption, Fact
+from shiftspec.language.spec import Assumption, Fact, Tilt
+from shiftspec.law.rows import Rows, tilt_design
 from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting
-from shiftspec.worlds.laws import chance_below
+from shiftspec.worlds.laws import chance_below, distribution
 from shiftspec.worlds.regions import only_means_matter
 from shiftspec.worlds.statements import line_of, span_of, statements_of
 
@@ -42,6 +45,29 @@ def _is_free_spread(setting: Setting, fact: Fact) -> bool:
     )
 
 
+def _squared(setting: Setting, fact: Fact) -> tuple[Expr, Fact]:
+    """A stated root, as a fact about what is under it."""
+    match quantity := expanded(fact.quantity, setting.spec.models):
+        case Op("sqrt", (inner,)):
+            return inner, evolve(fact, low=max(fact.low, 0) ** 2, high=fact.high**2)
+    return quantity, fact
+
+
+def _laws_that_are_no_tilt(setting: Setting) -> Iterator[Refuted]:
+    for assumption in setting.assumptions:
+        tilt = assumption.body.terms if isinstance(assumption.body, Tilt) else ()
+        laws = [law for d in setting.domains for law in d.laws if [law.variable] == base_variables(tilt)]
+        if len(laws) == 2:
+            old, new = map(distribution, laws)
+            points = np.concatenate([law.ppf(np.linspace(0.001, 0.999, 50)) for law in (old, new)])
+            design = tilt_design(tilt, Rows({laws[0].variable: points}, np.ones(len(points))))
+            both = np.column_stack([design, new.logpdf(points) - old.logpdf(points)])
+            rank = partial(np.linalg.matrix_rank, rtol=1e-10)
+            if not np.isfinite(both).all() or rank(both) > rank(design):
+                spans = (*(law.span for law in laws), assumption.span)
+                yield Refuted("no such tilt turns the one law into the other", spans, (assumption,))
+
+
 def clash(setting: Setting, allowed: Callable[[Setting, Expr], Ends | None]) -> Refuted | None:
     """Each such fact is held against the range that all the other lines leave for it."""
     for law in (law for domain in setting.domains for law in domain.laws):
@@ -51,11 +77,13 @@ def clash(setting: Setting, allowed: Callable[[Setting, Expr], Ends | None]) -> 
                 f"this law puts {float(outside):.1%} of its mass outside the limits of `{law.variable.name}`"
             )
             return Refuted(why, (law.variable.span, law.span), ())
+    for refuted in _laws_that_are_no_tilt(setting):
+        return refuted
     for domain in setting.domains:
         means = [
             (q, f)
-            for f in domain.facts
-            if isinstance(q := expanded(f.quantity, setting.spec.models), Mean) and not q.of.type.finite
+            for q, f in (_squared(setting, f) for f in domain.facts)
+            if isinstance(q, Mean) and not q.of.type.finite
         ]
         for (square, second), (mean, first) in permutations(means[: 2 * MOST_FACTS], 2):
             sizes = (mean.of, *(mean.of.args if isinstance(mean.of, Op) and mean.of.name == "abs" else ()))
@@ -69,6 +97,9 @@ def clash(setting: Setting, allowed: Callable[[Setting, Expr], Ends | None]) -> 
                     (),
                 )
     with_laws = {law.variable for domain in setting.domains for law in domain.laws}
+    is_tilted = any(isinstance(a.body, Tilt) for a in setting.assumptions) and any(
+        domain.facts or domain.laws for domain in setting.domains[:-1]
+    )
     too_many = len({fact.quantity for domain in setting.domains for fact in domain.facts}) > 2 * MOST_FACTS
     for domain, fact in ((d, f) for d in setting.domains for f in d.facts if not too_many):
         quantity = expanded(fact.quantity, setting.spec.models)
@@ -76,6 +107,7 @@ def clash(setting: Setting, allowed: Callable[[Setting, Expr], Ends | None]) -> 
             doubtful = bool(with_laws) or random_law(setting, base_variables([quantity]), domain.role) is None
         else:
             doubtful = not (only_means_matter([quantity]) or _is_free_spread(setting, fact))
+        doubtful |= is_tilted and domain.role == "target"
         if doubtful or not with_laws.isdisjoint(base_variables([quantity])):
             ends = allowed(others := _without(setting, fact), quantity)
             if ends and (

@@ -95,6 +95,14 @@ def excesses(
 
 
 def _by_numbers(judge: "Judge", question: Question, factor: Factor) -> Outcome:
+    laws = [
+        (law.family, law.parameters)
+        for d in judge.setting.domains
+        for law in d.laws
+        if factor == Factor((law.variable,))
+    ]
+    if len(laws) == 2 and laws[0] == laws[1] and not question.conditions:
+        return "holds"
     setting = generously(judge.stated) if judge.has_counts else judge.setting
     where = conjunction(question.conditions) if question.conditions else None
     claimed = Link(

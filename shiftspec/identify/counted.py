@@ -10,20 +10,21 @@ import numpy as np
 from attrs import evolve
 
 from shiftspec.findings import Ends
+from shiftspec.identify.margins import by_margin
 from shiftspec.identify.numbers import bearing_on, only_facts, problem_for, range_of
 from shiftspec.identify.planner import Planner
 from shiftspec.identify.refutation import consistency
 from shiftspec.identify.slackening import least
 from shiftspec.identify.substitution import substituted
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Curve, Expr, Mean, Number, Op, conjunction, roots, terms
+from shiftspec.language.expr import Curve, Expr, Mean, Number, Op, conjunction, replace_terms, roots, terms
 from shiftspec.language.spec import Domain, Fact
 from shiftspec.law import quantiles
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.definitions import expanded
 from shiftspec.metrics.measure import conditions_of, measure, value_in
 from shiftspec.plan import Setting
-from shiftspec.worlds.budget import OverBudget
+from shiftspec.worlds.budget import Allowance, OverBudget
 from shiftspec.worlds.problem import NoWorld
 from shiftspec.worlds.statements import mentions, statements_of
 
@@ -204,13 +205,15 @@ def counted_interval(setting: Setting, quantity: Expr, ends: Ends, agree: bool) 
     least_value, most = map(float, limits(quantity))
 
     def under(looser: Setting) -> Ends:
-        found = range_of(without_curves(looser), substituted(Planner(looser), quantity).quantity)
+        simpler = substituted(planner := Planner(looser), quantity).quantity
+        found = by_margin(planner, simpler) or range_of(without_curves(looser), simpler)
         return found.low, found.high
 
+    in_source = replace_terms(quantity, Planner(setting).carried_terms(quantity)[0])
     for domain, fact in counted:
-        if expanded(fact.quantity, setting.spec.models) == quantity and agree:
+        if expanded(fact.quantity, setting.spec.models) in (quantity, in_source) and agree:
             return plausible(setting, domain, fact, miss)
-    try:
+    with suppress(OverBudget, NoWorld, Undefined), Allowance(4):
         region = loosened(setting, miss / len(counted), counted)
         joint = under(region if agree or not consistency(region).conflicting else generously(setting))
         if not agree or not 1 < len(counted) <= 12 or not _uncorrelated(setting, counted):
@@ -232,5 +235,4 @@ def counted_interval(setting: Setting, quantity: Expr, ends: Ends, agree: bool) 
         ):
             return joint  # some count matters only together with another
         return max(joint[0], ends[0] - low), min(joint[1], ends[1] + high)
-    except (OverBudget, NoWorld, Undefined):
-        return least_value, most
+    return least_value, most

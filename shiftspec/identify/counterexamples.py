@@ -22,6 +22,7 @@ from shiftspec.worlds.encode import encode, limit_by_slack
 from shiftspec.worlds.problem import End, NoWorld, Problem
 from shiftspec.worlds.program import Box, Linear, Program, at, combine, mass
 from shiftspec.worlds.search import Witness
+from shiftspec.worlds.sliding import slid
 from shiftspec.worlds.space import Shape, Space, relevant_variables, space_for
 from shiftspec.worlds.statements import BOTH, Link, Stated, Statement, Tilted, mentions
 from shiftspec.worlds.verify import World, fits, look_alike
@@ -163,12 +164,12 @@ def _showing_roles(link: Link, views: Sequence[tuple[Observation, Slack | None]]
 
 
 def _shapes(
-    planner: Planner, statements: Sequence[Statement], quantity: Expr, observed: Sequence[Expr]
+    planner: Planner, statements: Sequence[Statement], needed: Sequence[Expr], observed: Sequence[Expr]
 ) -> Iterator[tuple[Shape, int]]:
     """First merge variables that play the same part; if the space is still large, also those that fare
     alike.
     """
-    everything = [quantity, *(e for s in statements for e in mentions(s))]
+    everything = [*needed, *(e for s in statements for e in mentions(s))]
     variables, seen = relevant_variables(everything, observed)
     fixed = set(
         base_variables(p for p in walk([*everything, *seen]) if not isinstance(p, Variable) or p.definition)
@@ -197,7 +198,7 @@ def _shapes(
         near = {
             e
             for s in statements
-            if isinstance(s, Link) and not roots([quantity]).isdisjoint(s.of)
+            if isinstance(s, Link) and not roots(needed).isdisjoint(s.of)
             for e in s.given
         }
         fate: dict[Variable, object] = {v: (status[v], bool(nodes.node(v) & reachable)) for v in free}
@@ -255,31 +256,51 @@ def _spread_in(
     )
     widest = [end.reached for end in ignorant.local_extremes(quantity, unchecked)]
     ends = problem.local_extremes(quantity, drawn, [w or 0.0 for w in widest])
-    if thorough and Spread(problem, ends).width < APART and not problem.is_polytope:
+    scale = max(1e-3, (widest[1] or 0) - (widest[0] or 0))
+
+    def spread(ends: tuple[End, End]) -> Spread:
+        misses = (abs((end.reached or 0) - (w or 0)) for end, w in zip(ends, widest, strict=True))
+        return Spread(problem, ends, max(misses) < 1e-3 * scale, start.is_generic)
+
+    if problem.is_polytope:
+        return spread(ends)
+    if not spread(ends).as_if_ignorant and not any(slack for _, slack in views):
+        ends = slid(problem, quantity, -1, drawn, ends[0]), slid(problem, quantity, 1, drawn, ends[1])
+    if thorough and spread(ends).width < APART:
         with suppress(OverBudget):
             problem.box = problem.search(budget=1e7).tightened(problem.box) or problem.box
         ends = problem.extremes(quantity, 3e5, drawn)
-    scale = max(1e-3, (widest[1] or 0) - (widest[0] or 0))
-    return Spread(
-        problem,
-        ends,
-        all(abs((end.reached or 0) - (w or 0)) < 1e-3 * scale for end, w in zip(ends, widest, strict=True)),
-        start.is_generic,
-    )
+    return spread(ends)
+
+
+def _with_selections(setting: Setting, quantity: Expr) -> list[Expr]:
+    """A sample shows no margin without what it was selected on, so worlds must vary that too."""
+    needed = [quantity]
+    for _ in setting.observations:
+        reached = roots(needed).union(*(s.variables for s in statements_for(setting, needed)))
+        needed += [
+            expr
+            for seen in setting.observations
+            if not reached.isdisjoint(roots(seen.variables))
+            for expr in seen.selected_on
+            if expr not in needed
+        ]
+    return needed
 
 
 def spread_of(planner: Planner, quantity: Expr) -> Spread:
     """Raises `OverBudget` unless it finds two worlds, or a proof that there are none (a width of 0)."""
     setting = planner.setting
-    statements = statements_for(setting, [quantity])
+    needed = _with_selections(setting, quantity)
+    statements = statements_for(setting, needed)
     observed = [e for seen in setting.observations for e in (*seen.variables, *seen.selected_on)]
     reason, tried = "no proof was found, and no two worlds that disagree", []
-    for shape, most in _shapes(planner, statements, quantity, observed):
+    for shape, most in _shapes(planner, statements, needed, observed):
         try:
             if shape in tried:
                 continue
             space = space_for(
-                statements, [quantity], observed, shape=shape, classes=classes_of(setting), most=most
+                statements, needed, observed, shape=shape, classes=classes_of(setting), most=most
             )
             tried.append(shape)
             draws = (draw(statements, space, setting, seed) for seed in range(DRAWS))

@@ -3,8 +3,9 @@
 The domain is one more variable: `invariant P(A | B)` is the independence of A and the domain, given B.
 """
 
+import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import combinations, islice
 
 from attrs import evolve
@@ -13,7 +14,7 @@ from shiftspec.identify.derive import Derivation, Deriver, Known
 from shiftspec.identify.independence import Independences, Separation
 from shiftspec.identify.nodes import Nodes, bits, within
 from shiftspec.identify.separation import SelectionDiagram
-from shiftspec.language.expr import Expr, Role, conjunction
+from shiftspec.language.expr import Expr, Number, Role, conjunction
 from shiftspec.language.printing import show_all
 from shiftspec.language.spec import Assumption, Diagram, Independence, Invariance, Slack
 from shiftspec.plan import Setting, variables_of
@@ -180,21 +181,25 @@ class AssumptionGraph:
         return next((proof for proof in islice(proofs, 50) if self.stays_within(proof, slack, of)), None)
 
     def stays_within(self, proof: Derivation, allowed: Slack | None, of: int) -> bool:
-        """Along a chain of factors, ratios multiply and distances add."""
         slacks = [use.known.slack for use in proof.steps if use.known.slack]
         if not slacks or allowed is None:
             return not slacks
-        if allowed.kind == "tv":
-            return (
-                sum(s.size if s.kind == "tv" else (s.size - 1) / (s.size + 1) for s in slacks) <= allowed.size
-            )
-        if any(s.kind == "tv" for s in slacks):
+        if (size := slack_along(proof, allowed.kind)) is None:
             return False
-        ratio = reduce(lambda a, b: a * b, (s.size for s in slacks))
         only = proof.steps[0].known
         same_odds = (
             len(proof.steps) == 1
             and slacks[0].kind == "odds"
             and within(only.whole, self.nodes.fixed(of | only.given))
         )
-        return (ratio if allowed.kind == "ratio" or same_odds else ratio**2) <= allowed.size
+        return (size**2 if allowed.kind == "odds" and not same_odds else size) <= allowed.size
+
+
+def slack_along(proof: Derivation, kind: str) -> Number | None:
+    """Along a chain of factors, distances add and ratios multiply. None if it has no slack, or none of the
+    kind.
+    """
+    slacks = [use.known.slack for use in proof.steps if use.known.slack]
+    if kind == "tv" and slacks:
+        return sum(s.size if s.kind == "tv" else (s.size - 1) / (s.size + 1) for s in slacks)
+    return math.prod(s.size for s in slacks) if slacks and all(s.kind != "tv" for s in slacks) else None

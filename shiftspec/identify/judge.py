@@ -145,7 +145,7 @@ class Judge:
             return float(constant.value), float(constant.value)
         from shiftspec.identify.solving import facts_range
 
-        return facts_range(self.setting, simpler.quantity)
+        return facts_range(self.planner, simpler.quantity)
 
     def identifies(self, quantity: Expr) -> Callable[[Setting], bool]:
         def test(changed: Setting) -> bool:

@@ -184,7 +184,12 @@ def range_of(setting: Setting, quantity: Expr, regular: bool = False) -> Range:
         others = problem_for(setting, statements, [quantity], 1, regular).extremes(quantity)
         untrusted = problem.space.rough or (problem.space.coarse and bounds[1] - bounds[0] > ONE_VALUE)
         for side, (limit, other) in enumerate(zip(limits(quantity), others, strict=True)):
-            if untrusted or not math.isclose(bounds[side], other.bound, rel_tol=1e-6, abs_tol=1e-6):
+            reached = ends[side].reached, other.reached
+            if not (untrusted or sharp or None in reached) and math.isclose(
+                reached[0] or 0, reached[1] or 0, abs_tol=1e-4
+            ):
+                bounds[side] = (min, max)[side](bounds[side], other.bound)  # only the searches' reach differs
+            elif untrusted or not math.isclose(bounds[side], other.bound, rel_tol=1e-6, abs_tol=1e-6):
                 # An end that grows with the stand-in's reach is infinite. Any other is only unknown.
                 grows = (2 * side - 1) * (other.bound - bounds[side]) > max(
                     0.3 * abs(bounds[side]), 1e-3

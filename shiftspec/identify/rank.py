@@ -16,10 +16,10 @@ def separates(graph: AssumptionGraph, role: Role, hidden: int, strata: int, sign
         return False
     needed = nodes.capacity(hidden)
     if needed == math.inf:
-        return _complete(graph, role, hidden, strata, signals)
+        return _complete(graph, hidden, strata, signals)
     if sum(nodes.capacity(signal) - 1 for signal in signals) + 1 < needed:
         return False
-    offered = [_capacity(graph, role, hidden, strata, signal) for signal in signals]
+    offered = [_capacity(graph, hidden, strata, signal) for signal in signals]
     if sum(offered) - len(offered) + 1 < needed or (
         needed >= MANY and max(offered) < math.inf and not _is_decision(graph, hidden, signals)
     ):
@@ -28,12 +28,10 @@ def separates(graph: AssumptionGraph, role: Role, hidden: int, strata: int, sign
     plain = not graph.setting.states_numbers and all(
         isinstance(e, Variable) and not e.definition for e in everything
     )
-    independence = graph.independent[role]
+    has_independences = any(i.stated or i.diagrams for i in graph.independent.values())
     if plain and needed <= 2 and not graph.small:
         return True
-    if plain and (
-        max(offered) == math.inf or (len(signals) == 1 and not (independence.stated or independence.diagrams))
-    ):
+    if plain and (max(offered) == math.inf or (len(signals) == 1 and not has_independences)):
         return True
     return _full_rank(
         graph,
@@ -55,25 +53,25 @@ def _is_decision(graph: AssumptionGraph, hidden: int, signals: Sequence[int]) ->
     )
 
 
-def _bottlenecks(graph: AssumptionGraph, role: Role, hidden: int) -> Iterator[int]:
-    independence = graph.independent[role]
+def _is_cut(graph: AssumptionGraph, signal: int, hidden: int, given: int) -> bool:
+    """In either domain: a channel that is borrowed brings its lender's independences with it."""
+    return any(independent(signal, hidden, given) is not None for independent in graph.independent.values())
+
+
+def _bottlenecks(graph: AssumptionGraph, hidden: int) -> Iterator[int]:
     yield from (hidden & ~bit for bit in bits(hidden))
-    if independence.stated or independence.diagrams:
+    if any(i.stated or i.diagrams for i in graph.independent.values()):
         finite = [graph.nodes.node(e) for e in graph.nodes.exprs if e.type.finite and isinstance(e, Variable)]
         if graph.nodes.capacity(hidden) > 2:
             widths = (1, 2, 3) if len(finite) <= 12 else (1, 2) if len(finite) <= 30 else (1,)
             yield from (sum(chosen) for width in widths for chosen in combinations(finite, width))
-        yield from (statement.given for statement in independence.stated)
+        yield from dict.fromkeys([0, *(line.given for i in graph.independent.values() for line in i.stated)])
 
 
-def _capacity(graph: AssumptionGraph, role: Role, hidden: int, strata: int, signal: int) -> float:
+def _capacity(graph: AssumptionGraph, hidden: int, strata: int, signal: int) -> float:
     """A signal says no more about the hidden values than anything that stands between them."""
     nodes = graph.nodes
-    between = (
-        mask
-        for mask in _bottlenecks(graph, role, hidden)
-        if graph.independent[role](signal, hidden, mask | strata) is not None
-    )
+    between = (mask for mask in _bottlenecks(graph, hidden) if _is_cut(graph, signal, hidden, mask | strata))
     inputs = nodes.essential(_inputs(graph, signal) & ~nodes.fixed(strata))
     return min(
         [
@@ -93,7 +91,7 @@ def _inputs(graph: AssumptionGraph, mask: int) -> int:
     return mask
 
 
-def _complete(graph: AssumptionGraph, role: Role, hidden: int, strata: int, signals: Sequence[int]) -> bool:
+def _complete(graph: AssumptionGraph, hidden: int, strata: int, signals: Sequence[int]) -> bool:
     """Real hidden values need as many real signals.
 
     A function of them will not do: it need not be one to one.
@@ -111,12 +109,10 @@ def _complete(graph: AssumptionGraph, role: Role, hidden: int, strata: int, sign
         if len(noisy) >= len(unknowns) and not any(e.type.vector for e in unknowns):
             narrow = [
                 m
-                for m in _bottlenecks(graph, role, hidden)
+                for m in _bottlenecks(graph, hidden)
                 if m != hidden and (within(m, hidden) or nodes.capacity(m) < math.inf)
             ]
-            if all(
-                graph.independent[role](nodes.of(noisy), hidden, mask | strata) is None for mask in narrow
-            ):
+            if not any(_is_cut(graph, nodes.of(noisy), hidden, mask | strata) for mask in narrow):
                 return True
     return False
 

@@ -12,7 +12,7 @@ from shiftspec.identify.numbers import classes_of, components, is_small
 from shiftspec.identify.slackening import Kind, kinds_for, least, with_slack
 from shiftspec.language.expr import Number, base_variables, roots
 from shiftspec.language.printing import number
-from shiftspec.language.spec import Assumption, Fact, Invariance, Slack
+from shiftspec.language.spec import Assumption, Fact, Invariance, Slack, Support
 from shiftspec.plan import Setting
 from shiftspec.worlds.budget import Allowance, OverBudget
 from shiftspec.worlds.problem import NoWorld, Problem
@@ -78,8 +78,11 @@ def _pieces(statements: Sequence[Statement]) -> Iterator[list[Statement]]:
     variables.
     """
     idle = idle_variables(statements, ())
+    has_supports = any(isinstance(s, Stated) and isinstance(s.line, Support) for s in statements)
     binding = [
-        s for s in statements if isinstance(s, Stated) or (isinstance(s, Link) and not roots(s.of) <= idle)
+        s
+        for s in statements
+        if (not roots(s.of) <= idle if isinstance(s, Link) else isinstance(s, Stated) or has_supports)
     ]
     for _, part in components(binding):
         if any(isinstance(s, Stated) for s in part):

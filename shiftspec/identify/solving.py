@@ -17,8 +17,9 @@ from shiftspec.findings import (
     Verdict,
 )
 from shiftspec.identify.counterexamples import spread_of
-from shiftspec.identify.exact import along_route, under_laws
+from shiftspec.identify.exact import along_route
 from shiftspec.identify.explain import reasoning, shift_of
+from shiftspec.identify.margins import by_margin
 from shiftspec.identify.numbers import (
     Range,
     bearing_on,
@@ -28,7 +29,7 @@ from shiftspec.identify.numbers import (
     statements_for,
     widest,
 )
-from shiftspec.identify.planner import Planner
+from shiftspec.identify.planner import Planner, Route
 from shiftspec.identify.questions import Question
 from shiftspec.identify.repairs import repairs_for
 from shiftspec.identify.substitution import Substituted
@@ -38,7 +39,7 @@ from shiftspec.language.arithmetic import limits
 from shiftspec.language.diagnostics import listing
 from shiftspec.language.expr import Curve, Expr, Mean, base_variables, roots, terms
 from shiftspec.language.printing import show
-from shiftspec.language.spec import Assumption, Factor, Invariance
+from shiftspec.language.spec import Assumption, Factor, Invariance, Tilt
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting, variables_of
@@ -132,20 +133,32 @@ def _range_if_narrow(
     return plain, False
 
 
+def _on_facts(planner: Planner, routes: Sequence[Route]) -> list[Route]:
+    stated = {seen.name for seen in planner.stated}
+    return [route for route in routes if all(set(plan.samples) <= stated for plan in route.distinct_plans)]
+
+
+def _outreaches_search(setting: Setting) -> bool:
+    """Whether a formula can say more than a program, which holds no tilt and only a few points of a law."""
+    return any(d.laws for d in setting.domains) or any(isinstance(a.body, Tilt) for a in setting.assumptions)
+
+
 def one_value(
     planner: Planner, quantity: Expr, simpler: Substituted, quickly: bool
 ) -> Identified | Undecided | None:
     """`quickly` leaves out every search, and the account of which assumptions were needed."""
     setting = planner.setting
     routes = planner.routes(quantity)
-    stated = {seen.name for seen in planner.stated}
-    on_facts = [r for r in routes if all(set(plan.samples) <= stated for plan in r.distinct_plans)]
+    on_facts = _on_facts(planner, routes)
     spoken = roots(e for s in statements_of(setting) if isinstance(s, Stated) for e in mentions(s))
     if routes and not on_facts and not set(base_variables([simpler.quantity])) <= spoken:
         return None
-    for way in on_facts if any(domain.laws for domain in setting.domains) else ():
-        if (value := under_laws(way, setting)) is not None:
-            return Identified(reasoning(way, setting), value)
+    if not on_facts and (margin := by_margin(planner, simpler.quantity)) and margin.low < margin.high:
+        return None
+    for way in on_facts if _outreaches_search(setting) else ():
+        with suppress(Undefined):
+            if (value := along_route(way, setting)) is not None:
+                return Identified(reasoning(way, setting), value)
     try:
         try:
             found, regular = _range_if_narrow(setting, simpler.quantity, bool(on_facts), quickly)
@@ -174,8 +187,14 @@ def one_value(
     )
 
 
-def facts_range(setting: Setting, quantity: Expr) -> tuple[float, float] | None:
+def facts_range(planner: Planner, quantity: Expr) -> tuple[float, float] | None:
+    setting = planner.setting
     with suppress(OverBudget, NoWorld, Undefined):
+        for route in _on_facts(planner, planner.routes(quantity)) if _outreaches_search(setting) else ():
+            if (value := along_route(route, setting)) is not None:
+                return float(value), float(value)
+        if margin := by_margin(planner, quantity):
+            return margin.low, margin.high
         found = range_of(setting, quantity)
         return found.low, found.high
     return None
@@ -231,10 +250,13 @@ def without_proof(
     setting, quantity = planner.setting, simpler.quantity
     found: Range | None = None
     try:
-        with suppress(OverBudget):
-            found = (
-                range_of(setting, quantity) if setting.states_numbers or not setting.observations else None
-            )
+        margin = by_margin(planner, quantity)
+        compares = len({term.role for term in terms(quantity)}) > 1 and any(
+            isinstance(a.body, Invariance) and a.body.slack for a in setting.assumptions
+        )
+        if not margin and (setting.states_numbers or compares or not setting.observations):
+            with suppress(OverBudget):
+                found = range_of(setting, quantity)
         relevant = roots(
             [quantity, *(e for a in assumptions_bearing(setting, quantity) for e in variables_of(a))]
         )
@@ -257,14 +279,18 @@ def without_proof(
     if not worlds:
         return Undecided("no proof was found, and no two worlds that disagree")
     least, most = map(float, limits(quantity))
-    low, high = _stated_range(setting, quantity, *((found.low, found.high) if found else (least, most)))
+    low, high = _stated_range(
+        setting, quantity, *((outer.low, outer.high) if (outer := found or margin) else (least, most))
+    )
     reached = all(
         end.reached is not None and abs(end.reached - bound) < (5e-7 if uses is not None else 1e-3)
         for end, bound in zip(ends, (low, high), strict=True)
     )
     informative = uses is not None or reached or (low, high) != (least, most)
     sharp = bool(found and uses is not None and found.sharp) or (reached and (impossible or not sampled))
+    impossible |= sharp and (low, high) == (least, most)
     cause, bearing = cause_of(planner, asked, impossible)
+    uses = margin.uses if margin else uses
     uses = tuple(a for a in setting.assumptions if a in (*(bearing if uses is None else uses), *simpler.uses))
     conditions = roots(
         e

@@ -13,12 +13,13 @@ from shiftspec.language.expr import Expr, Mean, Number, equals, roots, terms
 from shiftspec.language.spec import Domain, Fact, Factor, KnownLaw
 from shiftspec.law.rows import Array, Rows, first_of_each, totals
 from shiftspec.metrics.curves import Undefined
+from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Observation, Setting
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.laws import quadrature
 from shiftspec.worlds.problem import SET_UP_BUDGET, NoWorld
 from shiftspec.worlds.program import mass
-from shiftspec.worlds.regions import cuts_of
+from shiftspec.worlds.regions import cuts_of, turning_points
 from shiftspec.worlds.statements import BOTH, Stated, Statement, mentions, statements_of
 
 
@@ -131,9 +132,12 @@ def _of_domain(setting: Setting, domain: Domain) -> Iterator[StatedFactor]:
     tests = [claim.subject for claim in setting.spec.claims if not isinstance(claim.subject, Factor)]
     tests += [condition for claim in setting.spec.claims for condition in (*claim.where, *claim.by)]
     tests += [model.decision() for model in setting.spec.models.values() if model.threshold is not None]
+    tests += [fact.quantity for other in setting.domains for fact in other.facts]
+    tests = [expanded(test, setting.spec.models) for test in tests]
     for law in domain.laws:
+        cuts = [*cuts_of(law.variable, tests), *turning_points(law.variable, tests)]
         seen = Observation(f"{domain.name}'s law of {law.variable.name}", domain.role, (law.variable,))
-        yield StatedFactor(seen, quadrature(law, cuts_of(law.variable, tests)), law=law)
+        yield StatedFactor(seen, quadrature(law, cuts), law=law)
 
 
 @lru_cache(maxsize=32)

@@ -25,7 +25,9 @@ from shiftspec.plan import Setting
 
 
 def _stated_values(setting: Setting, quantity: Expr) -> dict[Expr, Expr]:
-    known: dict[Expr, Expr] = {}
+    known: dict[Expr, Expr] = {
+        t: t.of for t in terms(quantity) if isinstance(t, Mean) and isinstance(t.of, Const)
+    }
     for domain in setting.domains:
         for fact in domain.facts:
             stated = expanded(fact.quantity, setting.spec.models)

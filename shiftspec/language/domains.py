@@ -264,6 +264,13 @@ def _law(scope: Scope, line: Node, role: Role) -> KnownLaw | Fact:
         else variable.type.kind == "real" and not variable.type.vector
     ):
         raise scope.fault("wrong-type", f"`{variable.name}` cannot follow a {family} law", line)
+    if variable.definition is not None and family != "bernoulli":
+        raise scope.fault(
+            "wrong-type",
+            f"`{variable.name}` is computed, and a known law needs a variable that is not",
+            line,
+            f"declare `{variable.name}` as `real`, and compute the others from it",
+        )
     if family == "bernoulli":
         return Fact(Mean(variable, (), role), parameters[0], parameters[0], scope.syntax.span(line))
     return KnownLaw(variable, str(family), parameters, scope.syntax.span(line))

@@ -127,9 +127,7 @@ class Influence:
         self.slopes[whole] = self.slopes[whole] + slopes if whole in self.slopes else slopes
 
     def largest(self) -> list[Array]:
-        """How far the rows that pull the estimate down the most do so, in falling order; and those that pull it
-        up.
-        """
+        """The strongest pulls of single rows on the estimate, in falling order: down, and up."""
         pulls = np.concatenate(
             [[0.0], *(slopes * s.weight / s.count for s, slopes in self.slopes.items() if not s.exact)]
         )

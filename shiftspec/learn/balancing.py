@@ -50,7 +50,7 @@ def _repeated(expr: Expr, samples: Sequence[Sample]) -> Cells | None:
 
 
 def _unbalanced(cells: Cells, ratio: Array, donor: Sample, upstream: Sample) -> Cells | None:
-    """All the cells if together they are further out than chance allows, and otherwise those that alone are."""
+    """All the cells if together they are further out than chance allows, or else those that alone are."""
     (mine, theirs, count), totals = cells, (donor.weight @ ratio, upstream.weight.sum())
     lent, wanted = (
         np.bincount(mine, donor.weight * ratio, count) / totals[0],

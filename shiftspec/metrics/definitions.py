@@ -86,6 +86,11 @@ class Subject:
     @property
     def correct(self) -> Expr:
         model = self.model
+        if (
+            self.options.get("top", 0) >= len(model.outcome.type.known_levels) > 0
+            and not model.outcome.type.open
+        ):
+            return ONE
         if "top" in self.options:
             return op("<", op("rank", model.output, model.outcome), Const(self.options["top"]))
         if self.level is None or model.outcome.type.binary:

@@ -8,7 +8,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from shiftspec.language.arithmetic import is_finite
-from shiftspec.language.expr import Curve, Expr, Mean, Number, Op, terms
+from shiftspec.language.expr import Curve, Expr, Mean, Number, Op, base_variables, terms
 from shiftspec.language.spec import Fact, KnownLaw, Slack, Support
 from shiftspec.law.rows import Array, Rows, distinct, tilt_design
 from shiftspec.metrics.curves import Undefined
@@ -207,14 +207,18 @@ def law_masses(law: KnownLaw, space: Space) -> list[tuple[Array, Number]]:
     return [(place == k, chance / total) for k, chance in enumerate(chances)]
 
 
-def supported(statements: Iterable[Statement], space: Space) -> Array:
-    """For each domain and cell, whether the `support` lines allow it and a tilt has a value there."""
+def supported(statements: Sequence[Statement], space: Space) -> Array:
+    """For each domain and cell, whether the `support` lines allow it and a tilt, which keeps a support, can
+    reach it.
+    """
     allowed = np.ones((2, space.size), bool)
     for statement in statements:
         if isinstance(statement, Stated) and isinstance(statement.line, Support):
             allowed[BOTH.index(statement.role)] &= space.rows.mask([statement.line.condition])
-        elif isinstance(statement, Tilted):
-            allowed &= np.isfinite(tilt_design(statement.terms, space.rows)).all(axis=1)
+    for tilt in (statement.terms for statement in statements if isinstance(statement, Tilted)):
+        codes, count = space.rows.groups(base_variables(tilt))
+        in_both = np.all([np.bincount(codes, side, count) > 0 for side in allowed], axis=0)
+        allowed &= in_both[codes] & np.isfinite(tilt_design(tilt, space.rows)).all(axis=1)
     return allowed
 
 

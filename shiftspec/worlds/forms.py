@@ -171,9 +171,9 @@ class Compiler:
         needed, shares = len(self.program.positive), set(self.program.ranges)
         value: Form = CURVES[term.name].value(scores[levels], positive, negative, term.setting)
         del self.program.positive[needed:]  # a score that nobody has takes no part
-        self.program.ranges |= dict.fromkeys(self.program.ranges.keys() - shares, PROPORTION)
         if term.name == "auroc":
             self.tie_to_ranks(value, positive, negative)
+        self.program.ranges |= dict.fromkeys(self.program.ranges.keys() - shares, PROPORTION)
         if lumped:
             tied = (positive / positive.sum() * (negative / negative.sum())).sum()
             value += Form(

@@ -249,10 +249,11 @@ class Problem:
         simple = len(program.products) == len(self.program.products) and self.is_polytope
         if not simple and start is None:
             with suppress(OverBudget):
-                tight = self.search(program, SET_UP_BUDGET / 4).tightened(search.box)
-                if tight is None:
-                    raise NoWorld
-                search.box = tight
+                # A product of products gets its range only once the inner one has.
+                for _ in range(1 if all(product.is_mass for product in program.products) else 2):
+                    if (tight := self.search(program, SET_UP_BUDGET / 8).tightened(search.box)) is None:
+                        raise NoWorld
+                    search.box = tight
         ends = []
         for sign, ceiling in ((-1, -least), (1, most)):
             repairs, top = Budget(600), form.top if sign > 0 else negated(form.top)

@@ -1,0 +1,87 @@
+"""Samples on which a smooth fit, a clipped share or a missing row would give a confident wrong answer."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import shiftspec
+from scenarios import SCENARIOS, Scenario, coin
+from shiftspec.worlds.budget import Allowance, charge
+
+HEAD = "variable y: binary\nmodel score predicts y\n"
+
+
+def answers(text, **data):
+    return shiftspec.run(shiftspec.parse(HEAD + text), data).claims
+
+
+def scores_of(random, size, prevalence):
+    y = coin(random, np.full(size, prevalence))
+    return {"y": y, "score": expit(2 * y - 1 + random.normal(size=size))}
+
+
+@pytest.mark.parametrize("name", ["a filled-in value", "nonlinear, no scores in the source"])
+def test_no_bias_shows_in_a_large_sample(name):
+    scenario, claims = SCENARIOS[name], ["prevalence", "accuracy"]
+    for claim, answer in zip(claims, scenario.run(40_000, 0, claims).claims, strict=True):
+        assert answer.value == pytest.approx(scenario.truth[claim], abs=0.012)
+
+
+def test_a_rare_outcome_in_many_strata_is_not_rounded_up():
+    def population(random, size, is_target):
+        return scores_of(random, size, 0.02 if is_target else 0.5) | {"site": random.integers(0, 50, size)}
+
+    scenario = Scenario(population, "invariant P(score | y, site)", "variable site: category")
+    estimates = [scenario.run(2500, seed, ["prevalence"]).claims[0].value for seed in range(12)]
+    assert np.mean(estimates) == pytest.approx(0.02, abs=0.01)
+
+
+def test_one_blank_label_costs_label_shift_little():
+    random = np.random.default_rng(0)
+    old, new = scores_of(random, 1000, 0.3), {"score": scores_of(random, 1000, 0.6)["score"]}
+    text = "source old {}; target new {}\nassume invariant P(score | y)\nclaim prevalence"
+    (whole,) = answers(text, old=old, new=new)
+    (blank,) = answers(text, old=old | {"y": np.append(np.nan, old["y"][1:])}, new=new)
+    assert blank.verdict == "bounded"
+    assert whole.value - 0.03 < blank.bounds[0] <= whole.value <= blank.bounds[1] < whole.value + 0.03
+
+
+def test_two_samples_of_one_domain_are_pooled():
+    rows = scores_of(np.random.default_rng(0), 500, 0.3)
+    few, many = (
+        {name: column[part] for name, column in rows.items()} for part in (slice(20), slice(20, None))
+    )
+    (together,) = answers("target new {}\nclaim accuracy", new=rows)
+    (apart,) = answers("target new { sample more {} }\nclaim accuracy", new=few, more=many)
+    assert (apart.value, apart.interval) == (pytest.approx(together.value), pytest.approx(together.interval))
+
+
+def test_a_selected_sample_is_weighted_by_a_stated_share():
+    x, y = np.repeat([-1.0, 1.0], 50), np.tile([1, 0, 0, 0, 0], 20) | (np.arange(100) >= 75)
+    text = "variable x: real; let up = x > 0\ntarget new { selected on up; P(up) = 0.1 }\nclaim P(y = 1)"
+    (answer,) = answers(text, new={"x": x, "y": y, "score": expit(x)})
+    assert answer.value == pytest.approx(0.9 * 0.2 + 0.1 * 0.6)
+
+
+def test_cells_that_a_chain_cannot_match_are_bounded():
+    """Half of the target has stage 1 and view 1, which the source never has together."""
+    stage, view = np.repeat([0, 0, 1], 100), np.repeat([0, 1, 0], 100)
+    text = (
+        "variable stage, view: binary\nsource old {}\n"
+        "target new { P(stage = 1) = 0.5; P(view = 1 | stage = 1) = 1; P(view = 1 | stage = 0) = 0 }\n"
+        "assume invariant P(y | stage, view)\nclaim P(y = 1)"
+    )
+    (answer,) = answers(
+        text, old={"stage": stage, "view": view, "y": np.arange(300) % 5 == 0, "score": view / 2}
+    )
+    assert (answer.verdict, answer.bounds) == ("bounded", pytest.approx((0.1, 0.6)))
+
+
+def test_an_allowance_abandons_only_its_own_block():
+    reached = []
+    with Allowance(10):
+        with Allowance(1e-6):
+            charge(100)
+            reached.append("inner")
+        reached.append("outer")
+    assert reached == ["outer"]
