@@ -335,6 +335,7 @@ SCORES = "invariant P(score | y)"
 SCENARIOS = {
     "linear": Scenario(linear(), **covariates(3)),
     "linear, 20 covariates": Scenario(linear(20), **covariates(20)),
+    "linear, 64 covariates": Scenario(linear(64), **covariates(64)),
     "linear, rare outcome": Scenario(linear(intercept=-3.9), **covariates(3), threshold=0.05),
     "linear, calibrated model": Scenario(calibrated, **covariates(3)),
     "nonlinear": Scenario(nonlinear, **covariates(3)),
@@ -409,6 +410,12 @@ SCENARIOS = {
         imperfect_reference,
         "invariant P(recorded | y)\nindependent(recorded, score | y) for new",
         "variable recorded: binary",
+    ),
+    "design: stated reference": Scenario(
+        imperfect_reference,
+        "independent(recorded, score | y) for new",
+        "variable recorded: binary",
+        target="P(recorded = 1 | y = 1) = 0.9; P(recorded = 1 | y = 0) = 0.05",
     ),
     "design: published table": Published(
         linear(), **with_assumption(3, "invariant P(y | x0, x1, x2)\ntilted by x0, x1, x2")

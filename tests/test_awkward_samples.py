@@ -85,3 +85,28 @@ def test_an_allowance_abandons_only_its_own_block():
             reached.append("inner")
         reached.append("outer")
     assert reached == ["outer"]
+
+
+def test_many_tiny_strata_do_not_refute_a_true_label_shift():
+    def population(random, size, is_target):
+        size = 4000 if is_target else size
+        return scores_of(random, size, 0.02 if is_target else 0.5) | {"site": random.integers(0, 40, size)}
+
+    scenario = Scenario(population, "invariant P(score | y, site)", "variable site: category")
+    assert all(scenario.run(600, seed, ["prevalence"]).claims[0].verdict != "refuted" for seed in range(6))
+
+
+def test_a_shift_spread_over_many_columns_is_not_shrunk_away():
+    def draw(random, shift):
+        x = random.normal(size=(1000, 256)) + shift / 16
+        return {f"e{k}": column for k, column in enumerate(x.T)} | {"score": expit(x[:, 0])}, expit(
+            x.sum(axis=1) / 8
+        )
+
+    errors, text = [], 'variable e: real columns "e*"\nsource old {}; target new {}\n'
+    for random in map(np.random.default_rng, range(8)):
+        (old, risk), (new, truth) = draw(random, 0), draw(random, 1)
+        old["y"] = coin(random, risk)
+        (answer,) = answers(f"{text}assume invariant P(y | e)\nclaim prevalence", old=old, new=new)
+        errors.append(answer.value - truth.mean())
+    assert abs(np.mean(errors)) < 0.03

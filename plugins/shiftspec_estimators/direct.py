@@ -1,10 +1,12 @@
 """A sample is its own estimate."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from attrs import evolve, frozen
 
 from shiftspec.plugin import (
+    Expr,
     Law,
     Plan,
     Reweighting,
@@ -19,9 +21,9 @@ from shiftspec.plugin import (
 from shiftspec_estimators.shapes import opening
 
 
-def reweightings(law: Law, step: Take, slack: Slack) -> Worlds:
-    """Slack lets the rows at each value of what is given trade weight."""
-    law = padded(law, step.factor.given) if slack.kind == "tv" else law
+def reweightings(law: Law, step: Take, slack: Slack, fixed: Sequence[Expr] = ()) -> Worlds:
+    """Slack lets the rows at each value of what is given trade weight. What is `fixed` takes no new value."""
+    law = padded(law, [*step.factor.given, *fixed]) if slack.kind == "tv" else law
     return Reweighting(law, law.rows.groups(step.factor.given)[0], slack)
 
 

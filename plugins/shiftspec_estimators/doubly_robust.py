@@ -32,13 +32,15 @@ from shiftspec_estimators.direct import reweightings
 from shiftspec_estimators.shapes import is_small, not_modelled, two_sides
 
 
-def fitted_chances(upstream: Law, donor: Sample, step: Take, ratio: Array, seed: int) -> Conditional:
+def fitted_chances(upstream: Law, donor: Sample, step: Take, seed: int) -> Conditional:
     outcomes, observed = outcomes_of(donor.rows, step.factor.of)
     key = "chances", step.factor, step.hints, seed
     if key not in donor.fits:
         model = classify(donor, observed, len(outcomes), step.factor.given, step.hints, seed)
         donor.fits[key] = model, model.own()
     model, own = donor.fits[key]
+    leverage = max(regression.leverage for regression in model.predictor.regressions[:3])
+    ratio = density_ratio(donor, as_sample(upstream), step.factor.given, seed, leverage)
     return Conditional(outcomes, observed, model(upstream.rows), own, ratio)
 
 
@@ -47,7 +49,11 @@ def by_calibration(upstream: Law, donor: Sample, step: Take, plan: Plan, ratio: 
     law = calibrated(upstream, donor, ratio, basis, plan.keep, plan.tests)
     # Slack on a factor is at most that slack on the whole law, which gives outer bounds.
     positive = normalised(law.reweighted(np.maximum(law.rows.weight, 0), law.pullback))
-    return evolve(law, vary=partial(reweightings, positive, evolve(step, factor=Factor(plan.keep))))
+    whole, fixed = (
+        evolve(step, factor=Factor(plan.keep)),
+        [e for e in plan.keep if upstream.rows.has(e) and e not in step.factor.of],
+    )
+    return evolve(law, vary=partial(reweightings, positive, whole, fixed=fixed))
 
 
 def with_lookalikes(upstream: Law, donor: Sample, step: Take, lacking: Sequence[Expr], seed: int) -> Sample:
@@ -66,10 +72,10 @@ def with_lookalikes(upstream: Law, donor: Sample, step: Take, lacking: Sequence[
 
 
 def doubly_robust(upstream: Law, donor: Sample, step: Take, plan: Plan, seed: int) -> Law:
-    ratio = density_ratio(donor, as_sample(upstream), step.factor.given, seed)
     if not is_small(step.factor.of):
+        ratio = density_ratio(donor, as_sample(upstream), step.factor.given, seed)
         return by_calibration(upstream, donor, step, plan, ratio, seed)
-    chances = fitted_chances(upstream, donor, step, ratio, seed)
+    chances = fitted_chances(upstream, donor, step, seed)
     if lacking := [expr for expr in plan.keep if expr not in step.shown and upstream.rows.has(expr)]:
         donor = with_lookalikes(upstream, donor, step, lacking, seed)
     return Augmented(upstream, donor, chances, plan.keep, plan.tests).centre

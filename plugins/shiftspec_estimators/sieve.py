@@ -3,8 +3,10 @@ moments.
 """
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
+from attrs import evolve
 
 from shiftspec.plugin import (
     Array,
@@ -14,6 +16,7 @@ from shiftspec.plugin import (
     Plan,
     Unmix,
     as_sample,
+    base_variables,
     classify,
     density_ratio,
     merged,
@@ -23,10 +26,12 @@ from shiftspec.plugin import (
     weighted_quantiles,
     whitening,
 )
-from shiftspec_estimators.tilting import linear_tilt, tilt
+from shiftspec_estimators.tilting import Tilt, linear_tilt, tilt
 
 CAVEAT = "The density ratio of {} is fitted as a smooth function, which the interval takes to be rich enough."
 FITS_WELL = 0.05
+MOST_BREAKS = 6
+LEAST_SHARE = 0.005
 ROWS_FOR_BENDS = 500, 5000  # for each column of strata: two pieces, and four
 
 
@@ -46,6 +51,46 @@ def _products(left: Array, right: Array) -> Array:
     return np.asarray(
         (np.hstack([one, left])[:, :, None] * np.hstack([one, right])[:, None, :]).reshape(len(left), -1)
     )
+
+
+def _with_every_value(found: Tilt, codes: Array) -> Tilt:
+    """A value whose share comes out negative gets a small one, so that every metric has a value."""
+    weight = found.base.rows.weight
+    shares, plain = np.bincount(codes, weight * found.ratio), np.bincount(codes, weight * found.slope)
+    ratio = np.where((shares < LEAST_SHARE * plain)[codes], LEAST_SHARE * found.slope, found.ratio)
+    return evolve(found, ratio=ratio / (weight @ ratio))
+
+
+def _breaks(laws: Sequence[Law], guess: Array, step: Unmix, plan: Plan, seed: int) -> list[Array]:
+    """For each law's rows, terms in the strata that a smooth curve would miss.
+
+    They are the claims' own subgroups, and the steps and bends that the signal shows.
+    """
+    found = [np.zeros((len(law.rows), 0)) for law in laws]
+    if not step.strata:
+        return found
+    tests = [
+        t
+        for t in plan.tests
+        if t.type.binary and set(base_variables([t])) <= set(base_variables(step.strata))
+    ]
+    tests = [
+        t
+        for t in tests
+        if all(law.rows.has(t) and 10 < law.rows[t].sum() < len(law.rows) - 10 for law in laws)
+    ]
+    fit = regress(as_sample(laws[1]), list(guess.T[:3]), step.strata, (), seed)
+    for place, law in enumerate(laws):
+        features = fit.training.encoder(law.rows, slice(None))
+        terms = [
+            regression.design_for(features)[1 + len(features) :][:MOST_BREAKS].T
+            for regression in fit.regressions
+        ]
+        found[place] = np.column_stack(
+            [found[place], *terms, *(law.rows[test] for test in tests[:MOST_BREAKS])]
+        )
+    shown = np.minimum((found[0] != 0).sum(axis=0), (found[0] != 1).sum(axis=0)) >= 40
+    return [columns[:, shown] for columns in found]
 
 
 def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, seed: int) -> Law:
@@ -70,6 +115,8 @@ def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, seed: int) -> Law
     encoder = Encoder(step.strata, (), [law.rows for law in laws])
     strata = [encoder(law.rows, slice(None)).T.astype(np.float64) for law in laws]
 
+    breaks = _breaks(laws, guesses[1], step, plan, seed)
+
     def bent(columns: Array, like: Array, pieces: int, which: Array | None = None) -> Array:
         levels = np.linspace(0.001, 0.999, pieces + 1)
         parts = [
@@ -81,7 +128,10 @@ def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, seed: int) -> Law
         return np.hstack([np.zeros((len(columns), 0)), *parts]).astype(np.float64)
 
     def system(pieces: int) -> tuple[Array, Array, Array]:
-        places = [bent(part, strata[0], pieces, encoder.is_real) for part in strata]
+        places = [
+            np.hstack([bent(part, strata[0], pieces, encoder.is_real), more])
+            for part, more in zip(strata, breaks, strict=True)
+        ]
         basis = _products(bent(hidden, hidden, pieces) if real else hidden, places[0])
         mine, theirs = (
             _products(bent(g, guesses[0], pieces + 2) if real else g, part)
@@ -101,7 +151,7 @@ def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, seed: int) -> Law
         equations = basis, features, wanted, whitening(features, weight)
         if not real:
             mix = density_ratio(sample, as_sample(seen), step.strata, seed)
-            found = linear_tilt(channel, mix, *equations)
+            found = _with_every_value(linear_tilt(channel, mix, *equations), codes)
             break
         found = tilt(channel, *equations)
         # Weigh the equations by their noise, and take a richer tilt while some are left unmet (Hansen, 1982).

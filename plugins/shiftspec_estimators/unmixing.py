@@ -27,6 +27,7 @@ from shiftspec.plugin import (
     shared_groups,
     show_all,
 )
+from shiftspec_estimators.inversion import by_inversion, has_one_channel
 from shiftspec_estimators.loose_mixtures import with_slack
 from shiftspec_estimators.mixtures import Mix, View, together
 from shiftspec_estimators.shapes import places_in
@@ -121,6 +122,8 @@ def _efficient(view: View, shares: Array) -> View:
 def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> Law:
     (step,) = plan.steps
     assert isinstance(step, Unmix)
+    if has_one_channel(step):
+        return by_inversion(law_of(step.equations[0].seen, (), samples), step, plan, samples)
     laws = [(law_of(e.channel, plan.keep, samples), law_of(e.seen, (), samples)) for e in step.equations]
     if not all(expr.type.finite for expr in (*step.hidden, *step.strata)):
         return by_sieve(*laws[0], step, plan, seed)
@@ -181,6 +184,7 @@ def _assembled(
 
     def pullback(gradient: Array, influence: Influence) -> None:
         slopes = {law: np.zeros(len(law.rows)) for law in (channel, seen)}
+        correction = 0.0
         for mix, mass in zip(mixes, demand, strict=True):
             view = mix.views[0]
             means = share(
@@ -192,6 +196,8 @@ def _assembled(
             )
             slopes[seen][view.seen_rows] += (means @ mix.shares - gradient @ weight) / seen.rows.weight.sum()
             mix.pull(mass * means, slopes)
+            correction += 0 if mix.pulled is None else mass * means @ (mix.unbiased - mix.unconstrained)
+        influence.unseen += float(correction / 3) ** 2  # it is right only to first order
         for law, found in slopes.items():
             law.pull(found, influence)
         influence.unseen += lacking**2 * float(np.abs(weight) @ gradient**2)

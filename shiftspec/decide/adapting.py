@@ -17,10 +17,9 @@ from shiftspec.decide.study import Study, remembered
 from shiftspec.estimate.evaluation import NO_ESTIMATE
 from shiftspec.estimate.intervals import rows_meeting
 from shiftspec.findings import Identified
-from shiftspec.identify.comparing import value_events
 from shiftspec.identify.planner import Route
 from shiftspec.identify.questions import Question, questions_of
-from shiftspec.language.expr import Expr, Mean, Number, base_variables, op
+from shiftspec.language.expr import Const, Expr, Mean, Number, base_variables, op
 from shiftspec.language.resolve import refitted
 from shiftspec.language.spec import Assumption, Claim, Factor, Model
 from shiftspec.law.rows import weighted_quantiles
@@ -80,9 +79,8 @@ def _stated_recalibration(study: Study, base: Model) -> Table | None:
     ):
         return None
     values = []
-    for output, event in zip(
-        outputs, value_events(study.judge, [base.output], [base.output])[0], strict=True
-    ):
+    for output in outputs:
+        event = (op("<", op("abs", op("-", base.output, Const(output))), Const(1e-12)),)
         found = study.judge.settled_by_facts(Mean(base.outcome, event, "target"))
         if found is None or (isinstance(found, Identified) and found.value is None):
             return None

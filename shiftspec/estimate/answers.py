@@ -39,6 +39,7 @@ from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.definitions import expanded
 from shiftspec.metrics.measure import NoRows
 from shiftspec.plugin import Unreachable
+from shiftspec.worlds.budget import Allowance
 
 MOST_ROUTES = 4
 SURE = 0.999
@@ -66,6 +67,7 @@ class Answerer:
         self.whole, self.executor, self.checked = whole, executor, checked
         self.rejected = {assumption for refusal in checked.rejected for assumption in refusal.assumptions}
         self.diagnostics: list[Diagnostic] = []
+        self.allowances: dict[str, Allowance] = {}
         # Of the latest question alone: each estimate holds arrays as long as the samples.
         self.estimates: dict[Question, tuple[Route, Estimate]] = {}
 

@@ -44,11 +44,14 @@ class Table:
                 (self.channel * self.channel_sizes[:, None].clip(max=1e9) + mixed)
                 / (self.channel_sizes[:, None].clip(max=1e9) + 1),
             )
+            # If the mixture is right, a shortfall is mostly the error of whichever sample is smaller.
+            errors = masses**2 / self.channel_sizes
+            blame = errors.sum() / (errors.sum() + 1 / self.seen_size + 1e-300)
+            supposed = np.maximum(pooled, np.minimum(self.seen, 3 * pooled))
+            supposed = np.maximum(supposed, self.channel + blame * (self.seen - mixed))
             noise = (
                 np.maximum(mixed, (mixed + self.seen) / 2) / self.seen_size
-                + stretch
-                * (masses**2 / self.channel_sizes)
-                @ np.maximum(pooled, np.minimum(self.seen, 3 * pooled))
+                + stretch * errors @ supposed
                 + 1e-18
             )
             best = min(best, float(((self.seen - mixed) ** 2 / noise).sum()))

@@ -58,7 +58,7 @@ def _with_site(gap: Gap, rows: Sample, step: Take, given: Sequence[Expr], lender
             raise Uncovered(f"the rows of {rows.name} do not show where {show(step.where)}")
         elsewhere = ~rows.rows.mask([step.where])
         gap = evolve(gap, mask=gap.mask | elsewhere, regions=(*gap.regions, f"not ({show(step.where)})"))
-    here, rest = [expr for expr in given if rows.rows.has(expr)], ~gap.mask
+    here, rest = [expr for expr in given if rows.rows.has(expr) and lender.rows.has(expr)], ~gap.mask
     if not here or not rest.any():
         return gap
     found = find_gap(rows.subset(rest), lender, here, SEED)

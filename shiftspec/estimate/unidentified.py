@@ -31,7 +31,7 @@ from shiftspec.identify.questions import Question
 from shiftspec.identify.repairs import repairs_for
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.diagnostics import listing
-from shiftspec.language.expr import Expr, Mean, Term, base_variables, causes, terms, tests_in, walk
+from shiftspec.language.expr import Expr, Mean, Term, base_variables, causes, roots, terms, tests_in, walk
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Using
 from shiftspec.law.borrowing import Uncovered
@@ -188,27 +188,35 @@ def with_nothing_assumed(answerer: "Answerer", question: Question, quantity: Exp
 def _by_counts(
     answerer: "Answerer", question: Question, quantity: Expr, choice: Choice | None
 ) -> tuple[Answer, bool] | None:
+    """All the groups of a claim share one allowance."""
+    with suppress(Uncovered), answerer.allowances.setdefault(question.claim.name, Allowance(6)):
+        return _on_counts(answerer, question, quantity, choice)
+    return None
+
+
+def _on_counts(
+    answerer: "Answerer", question: Question, quantity: Expr, choice: Choice | None
+) -> tuple[Answer, bool] | None:
     from shiftspec.estimate.fallback import judge_on_counts
 
-    with suppress(Uncovered), Allowance(5):
-        judge, chosen, whole = judge_on_counts(answerer.executor, answerer.judge.planner, quantity, choice)
-        if judge.refuted:
-            uses = judge.refuted.assumptions
-            return judge.blank_answer(
-                question,
-                Refuted(
-                    "no world fits these assumptions and the counts in the samples",
-                    tuple(a.span for a in uses),
-                    uses,
-                    judge.refuted.reconciliations if uses else (),
-                ),
-            ), True
-        finding = judge.verdict(quantity, with_repairs=False)
-        if isinstance(finding, Identified) and finding.value is not None:
-            finding = evolve(finding, value=float(finding.value), alternatives=())
-        answer = judge.with_numbers(evolve(question, in_source=None, requirement=None), quantity, finding)
-        if answer.value is not None or answer.bounds:
-            return evolve(answer, outcome=None, estimator=chosen.name, estimator_reason=chosen.reason), whole
+    judge, chosen, whole = judge_on_counts(answerer.executor, answerer.judge.planner, quantity, choice)
+    if judge.refuted:
+        uses = judge.refuted.assumptions
+        return judge.blank_answer(
+            question,
+            Refuted(
+                "no world fits these assumptions and the counts in the samples",
+                tuple(a.span for a in uses),
+                uses,
+                judge.refuted.reconciliations if uses else (),
+            ),
+        ), True
+    finding = judge.verdict(quantity, with_repairs=False)
+    if isinstance(finding, Identified) and finding.value is not None:
+        finding = evolve(finding, value=float(finding.value), alternatives=())
+    answer = judge.with_numbers(evolve(question, in_source=None, requirement=None), quantity, finding)
+    if answer.value is not None or answer.bounds:
+        return evolve(answer, outcome=None, estimator=chosen.name, estimator_reason=chosen.reason), whole
     return None
 
 
@@ -279,8 +287,18 @@ def without_a_route(
             )
         finding = as_bounds(answerer, question, free, Reasoning(), [obstacle]).finding
     assert isinstance(finding, Bounded)
+    from shiftspec.identify.solving import FEW_EQUATIONS
+
+    outcomes = roots([quantity]) & setting.outcomes
     if bounds == (least, most) and whole:
         finding = Impossible(*astuple(finding, recurse=False))
+    elif (
+        isinstance(symbolic, Impossible)
+        and finding is symbolic
+        and any(answerer.judge.planner.routes(Mean(v, (), "target")) for v in outcomes)
+    ):
+        # The outcome's margin is known. Only the rows, not a drawn world, can say that it limits nothing.
+        finding = symbolic = Bounded(FEW_EQUATIONS, *astuple(finding, recurse=False)[1:])
     repairs = (
         symbolic.repairs
         if isinstance(symbolic, Bounded)

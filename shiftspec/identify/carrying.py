@@ -1,4 +1,6 @@
-"""Proofs of `claim invariant P(A | B)`."""
+"""Proofs of `claim invariant P(A | B)`, and of a rate within a slack."""
+
+from attrs import evolve
 
 from shiftspec.findings import Identified, Reasoning
 from shiftspec.identify.explain import shift_of
@@ -6,7 +8,9 @@ from shiftspec.identify.knowledge import conditions_of
 from shiftspec.identify.nodes import pinned_by
 from shiftspec.identify.planner import Planner
 from shiftspec.identify.questions import Question
+from shiftspec.language.expr import Mean, restricted
 from shiftspec.language.spec import Factor
+from shiftspec.metrics.definitions import expanded
 
 
 def conditioned(planner: Planner, question: Question, factor: Factor) -> tuple[int, int]:
@@ -40,3 +44,14 @@ def proof_of(planner: Planner, question: Question, factor: Factor) -> Identified
             uses, conditions_of(proof), (formula,), (*steps, f"{formula}."), shift_of(uses, planner.setting)
         )
     )
+
+
+def proof_for_a_rate(planner: Planner, question: Question) -> Identified | None:
+    """A rate stays within whatever slack the law behind it does."""
+    claim = question.claim
+    if not claim.carries_over or claim.slack is None or isinstance(claim.subject, Factor):
+        return None
+    rate = expanded(restricted(claim.subject, question.conditions), planner.setting.spec.models)
+    if not isinstance(rate, Mean) or not rate.of.type.binary:
+        return None
+    return proof_of(planner, evolve(question, conditions=rate.given), Factor((rate.of,)))

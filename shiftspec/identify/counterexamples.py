@@ -4,6 +4,7 @@ fixed.
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from fractions import Fraction
 
 import numpy as np
 from attrs import evolve, frozen
@@ -29,6 +30,7 @@ from shiftspec.worlds.verify import World, fits, look_alike
 
 QUICK_CELLS = 300
 APART = 1e-5
+UNEXPLAINED = Slack("tv", Fraction(1, 10))  # what a tenth of the rows, blank for no known reason, could hide
 
 
 @frozen(eq=False)
@@ -52,14 +54,17 @@ def _views(setting: Setting, statements: Sequence[Statement]) -> list[tuple[Obse
     for seen in setting.observations:
         recorded = tuple(e for e in seen.variables if set(seen.blank).isdisjoint(base_variables([e])))
         views.append((evolve(seen, variables=recorded), None))
-        for assumption in setting.assumptions:
-            body = assumption.body
-            if (
-                isinstance(body, MissingAtRandom)
-                and body.variable in seen.blank
-                and seen.role in setting.roles_of(assumption)
-            ):
-                views.append((evolve(seen, variables=(body.variable,), selected_on=recorded), body.slack))
+        for variable in seen.blank:
+            slacks = [
+                a.body.slack
+                for a in setting.assumptions
+                if isinstance(a.body, MissingAtRandom)
+                and a.body.variable == variable
+                and seen.role in setting.roles_of(a)
+                and set(base_variables(a.body.given)) <= set(base_variables(recorded))
+            ]
+            shown = evolve(seen, variables=(variable,), selected_on=recorded)
+            views += [(shown, slack) for slack in slacks or [UNEXPLAINED]]
     for statement in statements:
         if isinstance(statement, Stated) and isinstance(statement.line, KnownLaw):
             views.append((Observation("", statement.role, (statement.line.variable,)), None))

@@ -19,7 +19,7 @@ from shiftspec.findings import (
     Verdict,
     outcome_of,
 )
-from shiftspec.identify.carrying import proof_of
+from shiftspec.identify.carrying import proof_for_a_rate, proof_of
 from shiftspec.identify.explain import reasoning, shift_of
 from shiftspec.identify.planner import Planner, Route
 from shiftspec.identify.questions import Question, thresholds_of
@@ -199,6 +199,8 @@ class Judge:
             from shiftspec.identify.comparing import factor_answer
 
             return factor_answer(self, question, question.subject)
+        if proof := proof_for_a_rate(self.planner, question):
+            return evolve(self.blank_answer(question, proof), outcome="holds")
         return self.with_numbers(question, question.subject, self.verdict(question.subject))
 
     def with_numbers(self, question: Question, quantity: Expr, finding: Verdict) -> Answer:

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from attrs import evolve, frozen
 
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Expr, Number, Variable, base_variables, roots
+from shiftspec.language.expr import Expr, Number, Variable, base_variables, roots, walk
 from shiftspec.language.spec import Domain
 from shiftspec.metrics.curves import Undefined
 from shiftspec.plan import Setting
@@ -15,7 +15,7 @@ from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.problem import End, NoWorld, Problem
 from shiftspec.worlds.regions import only_means_matter
 from shiftspec.worlds.simplex import rational
-from shiftspec.worlds.space import Shape, Space, space_for
+from shiftspec.worlds.space import Shape, Space, is_unfitted, space_for
 from shiftspec.worlds.statements import Stated, Statement, blind_to, idle_variables, mentions, statements_of
 from shiftspec.worlds.verify import World, fits
 
@@ -87,6 +87,7 @@ def problem_for(
         base_variables([*exprs, *(e for s in statements for e in mentions(s))]), key=lambda v: v.name
     )
     finite = all(v.type.finite and not v.type.open for v in roots(variables) - idle)
+    finite &= not any(map(is_unfitted, walk(exprs)))
     return _problem(
         setting,
         tuple(statements),

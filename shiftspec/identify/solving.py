@@ -42,7 +42,7 @@ from shiftspec.language.printing import show
 from shiftspec.language.spec import Assumption, Factor, Invariance, Tilt
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.definitions import expanded
-from shiftspec.plan import Setting, variables_of
+from shiftspec.plan import Setting
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.forms import is_algebraic
 from shiftspec.worlds.problem import NoWorld
@@ -257,8 +257,8 @@ def without_proof(
         if not margin and (setting.states_numbers or compares or not setting.observations):
             with suppress(OverBudget):
                 found = range_of(setting, quantity)
-        relevant = roots(
-            [quantity, *(e for a in assumptions_bearing(setting, quantity) for e in variables_of(a))]
+        relevant = roots([quantity]).union(
+            *(s.variables for s in bearing_on([quantity], statements_of(setting)))
         )
         sampled = any(not relevant.isdisjoint(roots(seen.variables)) for seen in setting.observations)
         laws = any(law.variable in relevant for domain in setting.domains for law in domain.laws)

@@ -33,6 +33,7 @@ def _stated_values(setting: Setting, quantity: Expr) -> dict[Expr, Expr]:
             stated = expanded(fact.quantity, setting.spec.models)
             if fact.low == fact.high and any(
                 isinstance(term, Curve)
+                or any(v.type.vector for v in base_variables([term]))
                 or (
                     isinstance(term, Mean)
                     and len(base_variables([term.of])) > 1
@@ -42,6 +43,8 @@ def _stated_values(setting: Setting, quantity: Expr) -> dict[Expr, Expr]:
                 for term in terms(stated)
             ):
                 known[stated] = Const(fact.low)
+            if fact.low == fact.high and isinstance(stated, Op) and stated.name == "sqrt":
+                known[stated.args[0]] = Const(fact.low**2)
         for law in domain.laws:
             from shiftspec.identify.exact import under_law
 
@@ -59,6 +62,18 @@ def _replaced(quantity: Expr, known: Mapping[Expr, Expr]) -> Expr:
     if quantity not in known and isinstance(quantity, Op):
         return evolve(quantity, args=tuple(_replaced(arg, known) for arg in quantity.args))
     return known.get(quantity, quantity)
+
+
+def _without_absent_classes(setting: Setting, quantity: Expr) -> Expr:
+    """An average over classes leaves out those that cannot occur."""
+    from shiftspec.identify.supports import never_met
+
+    if not isinstance(quantity, Op):
+        return quantity
+    args = [arg for arg in quantity.args if quantity.name != "average" or not never_met(setting, arg)]
+    return evolve(
+        quantity, args=tuple(_without_absent_classes(setting, arg) for arg in args or quantity.args)
+    )
 
 
 def constant_value(quantity: Expr) -> Number | None:
@@ -88,6 +103,7 @@ class Substituted:
 
 def substituted(planner: Planner, quantity: Expr) -> Substituted:
     setting = planner.setting
+    quantity = _without_absent_classes(setting, quantity) if setting.states_numbers else quantity
     if any(domain.laws for domain in setting.domains):
         quantity = term_by_term(quantity)
     plain = _replaced(quantity, _stated_values(setting, quantity))

@@ -13,6 +13,7 @@ from shiftspec.language.expr import (
     Mean,
     Op,
     Role,
+    Variable,
     base_variables,
     conjunction,
     op,
@@ -72,34 +73,32 @@ def uncovered(setting: Setting, given: Sequence[Expr]) -> Expr | None:
     problem = local_problem(setting, given)
     codes, (in_source, in_target) = _occurring(problem, given)
     space = problem.space
-    events = set()
-    for cell in first_of_each(codes, len(in_source))[in_target & ~in_source]:
+
+    def event_at(cell: int) -> Expr:
         tests = []
-        for expr in given:
-            for variable in [expr] if expr.type.finite else base_variables([expr]):
-                value = space.rows[variable][cell]
-                if variable.type.finite:
-                    known = variable.type.levels
-                    tests.append(
-                        op("=", variable, Const(int(value), known[int(value)]))
-                        if value < len(known)
-                        else op(
-                            "not", op("in", variable, *(Const(k, label) for k, label in enumerate(known)))
-                        )
-                    )
-                elif variable in space.regions:
-                    regions, place = space.regions[variable]  # type: ignore[index]
-                    region = regions[place[cell]]
-                    ends = (
-                        (">=" if region.has_low else ">", region.low),
-                        ("<=" if region.has_high else "<", region.high),
-                    )
-                    tests += [
-                        op(symbol, variable, Const(end)) for symbol, end in ends if np.isfinite(float(end))
-                    ]
-        events.add(conjunction(tests) if tests else None)
-    found = sorted((event for event in events if event is not None), key=show)
-    return conjunction(found, "or") if found else None
+        for variable in (
+            v for expr in given for v in ([expr] if expr.type.finite else base_variables([expr]))
+        ):
+            if variable.type.finite:
+                value, known = int(space.rows[variable][cell]), variable.type.levels
+                listed = op("in", variable, *(Const(k, label) for k, label in enumerate(known)))
+                tests.append(
+                    op("=", variable, Const(value, known[value])) if value < len(known) else op("not", listed)
+                )
+            elif isinstance(variable, Variable) and variable in space.regions:
+                regions, place = space.regions[variable]
+                region = regions[place[cell]]
+                ends = (
+                    (">=" if region.has_low else ">", region.low),
+                    ("<=" if region.has_high else "<", region.high),
+                )
+                tests += [op(symbol, variable, Const(end)) for symbol, end in ends if np.isfinite(float(end))]
+        return conjunction(tests)
+
+    # A region stands for many points, and is a gap only if the source can have none of them.
+    cells = first_of_each(codes, len(in_source))
+    found = set(map(event_at, cells[in_target])) - set(map(event_at, cells[in_source]))
+    return conjunction(sorted(found, key=show), "or") if found else None
 
 
 def implied(setting: Setting, context: Sequence[Expr], condition: Expr) -> bool:

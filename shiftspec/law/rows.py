@@ -167,6 +167,7 @@ class Rows:
                 raise KeyError(expr)
             return args[0]
         if expr.fitted is not None:
+            args = [self._numbers(arg) for arg in args] if expr.name == "recalibrated" else args
             return expr.fitted(*(np.broadcast_to(arg, (len(self), *np.shape(arg)[1:])) for arg in args))
         if expr.name in _LOGIC:
             return np.asarray(_LOGIC[expr.name](*args), dtype=bool)

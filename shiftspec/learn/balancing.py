@@ -1,4 +1,4 @@
-"""A fitted density ratio, corrected cell by cell.
+"""A fitted density ratio, corrected where the fit is too smooth.
 
 A fit smooths over rare levels and repeated values. So does the outcome model, and where both do their errors
 multiply into a bias. Weights that give each cell its true mass leave none (Deming and Stephan, 1940).
@@ -11,8 +11,9 @@ import numpy as np
 from shiftspec.language.expr import Expr
 from shiftspec.law import quantiles
 from shiftspec.law.cells import comparable
-from shiftspec.law.rows import Array, distinct, share
+from shiftspec.law.rows import Array, chunks, distinct, share
 from shiftspec.law.sample import Sample
+from shiftspec.learn.encoding import Encoder
 
 Cells = tuple[Array, Array, int]  # of the donor's rows and of the upstream's, and how many there are
 
@@ -20,6 +21,7 @@ RISK = 0.01
 FEWEST_REPEATS = 6
 LOOKED_AT = 50_000
 SWEEPS = 4
+MANY_COLUMNS, ROWS_PER_COLUMN = 24, 50
 
 
 def _cells_of(columns: Sequence[Sequence[Array]]) -> Cells:
@@ -86,13 +88,39 @@ def _margins(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr
     yield from (_unbalanced(cells, ratio, donor, upstream) for cells in doubtful if cells)
 
 
+def _on_many_columns(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr]) -> Array:
+    """With many columns for the rows, both fits shrink a shift that is spread thinly over them.
+
+    The nearest weights that match every column's mean undo that (Athey, Imbens and Wager, 2018).
+    """
+    reals = [expr for expr in given if not expr.type.finite]
+    width = sum(donor.rows[expr][0].size for expr in reals)
+    if width < MANY_COLUMNS or len(donor) > ROWS_PER_COLUMN * width:
+        return ratio
+    encode, weight = Encoder(reals, (), [donor.rows]), donor.weight / donor.weight.sum()
+    wanted = sum(
+        encode(upstream.rows, part) @ upstream.weight[part] for part in chunks(len(upstream), 10_000)
+    )
+    misses = encode(donor.rows, slice(None)) - (wanted / upstream.weight.sum()).astype(np.float32)[:, None]
+    scaled = misses * np.sqrt(weight).astype(np.float32)
+    gram = (scaled @ scaled.T).astype(np.float64)
+    ridge = (1e-3 + (width / len(donor)) ** 2 / 10) * np.trace(gram) / len(gram)
+    inverse, step = np.linalg.inv(gram + ridge * np.eye(len(gram))), np.zeros(len(gram))
+    found = ratio
+    for _ in range(30):
+        step -= inverse @ (misses @ (weight * found).astype(np.float32) + ridge * step)
+        found = np.maximum(ratio + step.astype(np.float32) @ misses, 0)
+    return np.asarray(found / (weight @ found)) if weight @ found > 0.1 else ratio
+
+
 def balanced(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr]) -> Array:
     """The levels of a finite variable are always balanced; repeated numbers and combinations when they need
     it.
     """
-    margins = (
-        [] if donor.exact or upstream.exact else list(filter(None, _margins(ratio, donor, upstream, given)))
-    )
+    if donor.exact or upstream.exact:
+        return ratio
+    ratio = _on_many_columns(ratio, donor, upstream, given)
+    margins = list(filter(None, _margins(ratio, donor, upstream, given)))
     wanted = [np.bincount(theirs, upstream.weight, count) for _, theirs, count in margins]
     for _ in range(SWEEPS if len(margins) > 1 else 1):
         for (mine, _, count), masses in zip(margins, wanted, strict=True):

@@ -215,14 +215,19 @@ def discriminate(donor: Sample, upstream: Sample, given: Sequence[Expr], seed: i
     return found
 
 
-def density_ratio(donor: Sample, upstream: Sample, given: Sequence[Expr], seed: int) -> Array:
-    """At the donor's rows, where its mean is 1."""
+def density_ratio(
+    donor: Sample, upstream: Sample, given: Sequence[Expr], seed: int, leverage: float = 0
+) -> Array:
+    """At the donor's rows, where its mean is 1.
+
+    Residuals that were held out from a fit with this `leverage` overstate what is left to balance by as much.
+    """
     key = "ratio", donor, frozenset(given), seed
     if key not in upstream.fits:
         margins = discriminate(donor, upstream, given, seed).own_margins()[:, 0].astype(np.float64)
         margins -= margins.max()
         odds = np.exp(margins, out=margins)
         odds *= donor.weight.sum() / np.einsum("i,i->", donor.weight, odds)
-        upstream.fits[key] = balanced(odds, donor, upstream, given)
-    found: Array = upstream.fits[key]
-    return found
+        upstream.fits[key] = odds, balanced(odds, donor, upstream, given)
+    smooth, exact = upstream.fits[key]
+    return np.asarray(exact if exact is smooth else exact + leverage * (smooth - exact))

@@ -128,6 +128,13 @@ class Regression:
     def hessian(self) -> Array:
         return np.asarray(self.gram + np.diag(self.penalty + 1e-6 * np.diag(self.gram)))
 
+    @cached_property
+    def leverage(self) -> float:
+        """The part of its own response that a typical row's fitted value follows."""
+        return float(np.trace(np.linalg.solve(self.hessian, self.gram))) / max(
+            len(self.weight), self.weight.sum()
+        )
+
     def choose_ridge(self, pull: Array, loss: float) -> None:
         self.dispersion = 1.0 if self.logistic else max(2 * loss / self.weight.sum(), 1e-6)
         for _ in range(3 if self.shrunk.any() else 0):

@@ -166,7 +166,7 @@ class Measured:
         slopes = self.sensitivities(of)
         for term in terms(self.quantity if of is None else of):
             if term in self.gradients and slopes[term]:
-                yield term, slopes[term] * self.gradients[term]()
+                yield term, np.clip(slopes[term], -1e150, 1e150) * self.gradients[term]()
 
 
 def measure(quantity: Expr, rows_of: Callable[[Term], Rows]) -> Measured:

@@ -93,7 +93,8 @@ class Cone:
         count = self.highs.getNumCol()
         costs = np.zeros(count)
         costs[list(objective)] = [float(value) for value in objective.values()]
-        scale = float(np.abs(costs).max()) or 1.0
+        if not math.isfinite(scale := float(np.abs(costs).max()) or 1.0):
+            raise Unreliable("it changes too steeply to follow")
         self.highs.changeColsCost(count, np.arange(count, dtype=np.int32), -costs / scale)
         for tolerance, presolve in _ATTEMPTS:
             # From an old basis HiGHS can loop without counting an iteration. A fresh start gets through.

@@ -75,7 +75,7 @@ class Shape:
     idle: frozenset[Variable] = frozenset()  # constant too, at no loss
 
 
-def _is_unfitted(expr: Expr) -> bool:
+def is_unfitted(expr: Expr) -> bool:
     """Bins by quantile, or periods, before the rows are read: some function of their argument."""
     return (
         isinstance(expr, Op)
@@ -311,7 +311,7 @@ class _Builder:
                 )
             index[variable] = position % self.count(variable)
             points[variable] = self.values(variable)[index[variable]]
-        unfitted = [part for part in walk([*self.exprs, *self.observed]) if _is_unfitted(part)]
+        unfitted = [part for part in walk([*self.exprs, *self.observed]) if is_unfitted(part)]
         for part in unfitted:
             if part.type.vector:
                 raise OverBudget(
