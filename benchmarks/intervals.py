@@ -5,6 +5,8 @@
 A size is the rows on each side, then the number of runs. Among so many figures some fall under 93% by chance,
 so each that does is measured again, in fresh runs. Width is the mean width of identified intervals over 3.92
 times the root mean squared error: 1 is as narrow as a normal interval could be.
+
+The truth is from one large population, whose own error can show at 20,000 rows. POPULATIONS=6 averages six.
 """
 
 import argparse

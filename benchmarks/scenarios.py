@@ -1,5 +1,6 @@
 """Simulated transfers whose true answers are known."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -43,7 +44,11 @@ class Scenario:
 
     @cached_property
     def truth(self):
-        rows = self.population(np.random.default_rng(1), POPULATION, True)
+        draws = [self.in_a_population(seed) for seed in range(1, 1 + int(os.environ.get("POPULATIONS", 1)))]
+        return {claim: np.mean([draw[claim] for draw in draws]) for claim in draws[0]}
+
+    def in_a_population(self, seed):
+        rows = self.population(np.random.default_rng(seed), POPULATION, True)
         weight = np.ones(len(rows["y"]))
         if self.outcome == "binary":
             return truths.binary(rows["y"], rows["score"], weight, self.threshold)

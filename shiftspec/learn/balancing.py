@@ -20,6 +20,7 @@ Cells = tuple[Array, Array, int]  # of the donor's rows and of the upstream's, a
 RISK = 0.01
 FEWEST_REPEATS = 6
 LOOKED_AT = 50_000
+LARGE_CELL = 0.1
 SWEEPS = 4
 MANY_COLUMNS, ROWS_PER_COLUMN = 24, 50
 
@@ -52,7 +53,7 @@ def _repeated(expr: Expr, samples: Sequence[Sample]) -> Cells | None:
 
 
 def _unbalanced(cells: Cells, ratio: Array, donor: Sample, upstream: Sample) -> Cells | None:
-    """All the cells if together they are further out than chance allows, or else those that alone are."""
+    """All the cells if together they are further out than chance allows, or else the far and the large."""
     (mine, theirs, count), totals = cells, (donor.weight @ ratio, upstream.weight.sum())
     lent, wanted = (
         np.bincount(mine, donor.weight * ratio, count) / totals[0],
@@ -69,7 +70,8 @@ def _unbalanced(cells: Cells, ratio: Array, donor: Sample, upstream: Sample) -> 
         )
     )
     misses = share((lent - wanted) ** 2, np.asarray(noise))
-    far = misses > quantiles.normal(1 - RISK / count) ** 2
+    far = (misses > quantiles.normal(1 - RISK / count) ** 2) | (wanted > LARGE_CELL)
+    far &= lent > 0  # no weight can fill an empty cell
     if misses[~far].sum() > 2 * quantiles.gamma(1 - RISK, max(1, count - far.sum()) / 2):
         return cells
     kept = np.where(far, np.cumsum(far), 0).astype(np.int32)
