@@ -82,7 +82,7 @@ THROUGH_THE_API = """
 import sys, time, shiftspec
 shiftspec.run(sys.argv[1]).to_html()
 start = time.perf_counter()
-report = getattr(shiftspec, sys.argv[2])(sys.argv[3])
+report = getattr(shiftspec, sys.argv[2])(sys.argv[3], **({"profiles": True} if "--html" in sys.argv else {}))
 report.to_html() if "--html" in sys.argv else report.to_json()
 print(time.perf_counter() - start)
 """

@@ -108,3 +108,8 @@ def test_a_conflict_that_the_solver_needs_a_second_try_for():
 def test_a_world_with_a_chance_independence_proves_nothing(seed):
     case = oracle.random_case(seed, False)
     check_without_numbers(case, answer_to(case.statements()))
+
+
+def test_an_invariance_that_holds_in_a_subgroup_cannot_unmix_that_subgroup():
+    case = oracle.random_case(3341, False)
+    check_without_numbers(case, answer_to(case.statements()))

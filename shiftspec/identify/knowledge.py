@@ -280,6 +280,8 @@ class Knowledge:
                 ):
                     if (
                         hidden
+                        # What holds only in the context cannot be summed over the rows outside it.
+                        and within(nodes.of(map(pinned_by, self.context)), nodes.fixed(strata))
                         and (hidden, strata) not in tried
                         and len(tried) < MOST_UNMIXINGS
                         and downstream & seen & ~given

@@ -2,6 +2,7 @@
 alone.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from textwrap import wrap
@@ -201,12 +202,9 @@ def _details(answers: Sequence[Answer], explain: bool) -> Iterator[str]:
     alike: dict[tuple[str, ...], list[Answer]] = {}
     for answer in answers:
         alike.setdefault(tuple(_reasons(answer, explain)), []).append(answer)
+    sizes = Counter(answer.name for answer in answers)
     for reasons, group in alike.items():
-        whole = {
-            name
-            for name in {a.name for a in group}
-            if sum(a.name == name for a in group) == sum(a.name == name for a in answers)
-        }
+        whole = {name for name, size in Counter(a.name for a in group).items() if size == sizes[name]}
         yield ""
         yield from paragraph(
             listing(dict.fromkeys(a.name if a.name in whole else _short_name(a) for a in group), most=12),
