@@ -163,7 +163,7 @@ def main(folder, huge):
     )
     report("two worlds and repairs", timed("check", GALLERY / "adjusting_for_too_little.shift"))
     report("a table from a paper", timed("check", SPECS / "traps" / "counted_rates.shift"))
-    report("a keystroke in the editor, 20 lines", *(keystroke(chain(size)) for size in (15, 200)))
+    report("a keystroke in the editor, 20 lines (then 205)", *(keystroke(chain(size)) for size in (15, 200)))
     for name, (text, _) in large_specs(200).items():
         (folder / "large.shift").write_text(text)
         report(f"`check`, 200 variables: {name}", timed("check", folder / "large.shift"))
