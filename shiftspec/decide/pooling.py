@@ -33,13 +33,13 @@ def pooled(data: Data) -> Data:
     """Each keeps the name of its first part. Blanks, and rows that shaped a model, keep a sample apart."""
     domains = {design.name: domain.name for domain in data.spec.domains for design in domain.samples}
     fitted = {model.fitted_on for model in data.spec.models.values()}
+    has_clusters = any(s.cluster is not None for s in data.samples.values())
     alike: dict[object, list[Observation]] = {}
     for seen in data.observations:
         sample = data.samples.get(seen.name)
         is_apart = sample is None or seen.blank or seen.name in fitted
         is_counted = sample is not None and sample.size > len(sample)
         kind = domains[seen.name], frozenset(seen.variables), frozenset(seen.selected_on)
-        has_clusters = any(s.cluster is not None for s in data.samples.values())
         alike.setdefault(seen.name if is_apart or (is_counted and has_clusters) else kind, []).append(seen)
     samples = dict(data.samples)
     for parts in (parts for parts in alike.values() if len(parts) > 1):

@@ -31,8 +31,7 @@ def _distance(sample: Sample, seen: Observation, body: Invariance, blank: np.nda
 
 
 def _loosened(assumption: Assumption, body: Invariance, distance: float) -> Assumption:
-    size = body.slack.size if body.slack else 0
-    own = size if body.slack is None or body.slack.kind == "tv" else (size - 1) / (size + 1)
+    own = body.slack.distance if body.slack else 0
     slack = Slack("tv", min(Fraction(1), Fraction(own) + Fraction(round(distance, 6))))
     return evolve(assumption, body=evolve(body, slack=slack))
 

@@ -201,5 +201,5 @@ def slack_along(proof: Derivation, kind: str) -> Number | None:
     """
     slacks = [use.known.slack for use in proof.steps if use.known.slack]
     if kind == "tv" and slacks:
-        return sum(s.size if s.kind == "tv" else (s.size - 1) / (s.size + 1) for s in slacks)
+        return sum(s.distance for s in slacks)
     return math.prod(s.size for s in slacks) if slacks and all(s.kind != "tv" for s in slacks) else None

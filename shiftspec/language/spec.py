@@ -31,6 +31,11 @@ class Slack:
     kind: Literal["ratio", "odds", "tv"]
     size: Number
 
+    @property
+    def distance(self) -> Number:
+        """A bound on the total variation that this slack allows."""
+        return self.size if self.kind == "tv" else (self.size - 1) / (self.size + 1)
+
     def __str__(self) -> str:
         return f"within {self.kind} {number(self.size)}"
 
