@@ -98,6 +98,16 @@ class Published(Scenario):
         return shiftspec.run(shiftspec.parse(self.text(claims, table)), data)
 
 
+class PublishedLevels(Scenario):
+    """The same, with a rare level of high risk, whose share is rounded to a whole percent."""
+
+    def run(self, size, seed, claims):
+        data = self.draw(size, seed)
+        rows = data.pop("new")
+        table = f"size {size}; E[x0] = {rows['x0'].mean():.2f}; P(frail = 1) = {rows['frail'].mean():.0%}"
+        return shiftspec.run(shiftspec.parse(self.text(claims, table)), data)
+
+
 def columns(x, **others):
     return {f"x{k}": x[:, k] for k in range(x.shape[1])} | others
 
@@ -163,6 +173,23 @@ def skewed_costs(random, size, is_target):
     return columns(
         x, score=np.exp(1 + 0.5 * x[:, 0]), y=np.exp(1 + 0.5 * x[:, 0] + 0.6 * random.normal(size=size))
     )
+
+
+def mostly_zero_costs(random, size, is_target):
+    rows = skewed_costs(random, size, is_target)
+    return rows | {"score": rows["score"] / 5, "y": rows["y"] * coin(random, np.full(size, 0.2))}
+
+
+def rare_level(random, size, is_target):
+    x, frail = random.normal(size=(size, 1)), coin(random, np.full(size, 0.004 if is_target else 0.1))
+    x += 0.3 * is_target
+    return columns(x, frail=frail, score=expit(x[:, 0] - 3), y=coin(random, expit(x[:, 0] - 3.5 + 5 * frail)))
+
+
+def thin_strata(random, size, is_target):
+    site = random.integers(0, 40, size)
+    y = coin(random, (0.08 if is_target else 0.04) * (0.5 + site / 39))
+    return {"site": site, "score": expit(random.normal(size=size) + 2 * y + site / 40 - 2.5), "y": y}
 
 
 def label_shift(before=0.4, after=0.2, separation=1.5):
@@ -353,6 +380,9 @@ SCENARIOS = {
     "label shift in strata": Scenario(
         stratified_label_shift, "invariant P(score | y, site)", "variable site: category"
     ),
+    "label shift in thin strata": Scenario(
+        thin_strata, "invariant P(score | y, site)", "variable site: category", threshold=0.3
+    ),
     "label shift in real strata": Scenario(
         smooth_label_shift, "invariant P(score | y, age)", "variable age: real"
     ),
@@ -378,6 +408,7 @@ SCENARIOS = {
     "three classes, label shift": Scenario(three_classes("labels"), SCORES, outcome="{0, 1, 2}"),
     "real outcome": Scenario(real_outcome, **covariates(3), outcome="real"),
     "real outcome, skewed": Scenario(skewed_costs, **covariates(1), outcome="real"),
+    "real outcome, mostly zero": Scenario(mostly_zero_costs, **covariates(1), outcome="real"),
     "real outcome, label shift": Scenario(real_label_shift, SCORES, outcome="real"),
     "design: clusters": Scenario(
         clustered, **covariates(3), source="cluster patient", target="cluster patient"
@@ -424,6 +455,13 @@ SCENARIOS = {
     ),
     "design: published table": Published(
         linear(), **with_assumption(3, "invariant P(y | x0, x1, x2)\ntilted by x0, x1, x2")
+    ),
+    "design: published rare level": PublishedLevels(
+        rare_level,
+        "invariant P(y | x0, frail)\ntilted by x0, frail",
+        "variable x0: real\nvariable frail: binary",
+        inputs="x0",
+        threshold=0.08,
     ),
     "design: audit sample": Scenario(
         linear(), **with_assumption(3, ""), target="sample audit { }", further={"audit": 0.25}

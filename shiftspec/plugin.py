@@ -29,7 +29,7 @@ from shiftspec.law.rows import (
     tilt_design,
     weighted_quantiles,
 )
-from shiftspec.law.sample import Evidence, Influence, Law, Sample, Worlds, normalised
+from shiftspec.law.sample import Evidence, Influence, Law, Sample, Worlds, normalised, with_unmatched
 from shiftspec.law.simplex import on_simplex, share_solver
 from shiftspec.law.slack import Moments, Reweighting
 from shiftspec.law.tilts import exponential_ratio, ratio_for_means, whitening
@@ -169,4 +169,5 @@ __all__ = [
     "tilt_design",
     "weighted_quantiles",
     "whitening",
+    "with_unmatched",
 ]

@@ -1,14 +1,10 @@
 """The laws that slack in a channel allows."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
-from attrs import evolve, frozen
 
 from shiftspec.plugin import (
-    Array,
-    Influence,
     Law,
     Moments,
     Plan,
@@ -24,29 +20,7 @@ from shiftspec_estimators.mixtures import Mix
 from shiftspec_estimators.shapes import places_in
 
 
-@frozen(eq=False, slots=False)
-class _WithStrays:
-    """A small part of the target, in strata that could not be unmixed, adds to the error of each law."""
-
-    worlds: Worlds
-    part: float
-
-    def doubted(self, law: Law) -> Law:
-        def pullback(gradient: Array, influence: Influence) -> None:
-            law.pull(gradient, influence)
-            influence.unseen += self.part**2 * float(np.abs(law.rows.weight) @ gradient**2)
-
-        return evolve(law, pullback=pullback)
-
-    @cached_property
-    def centre(self) -> Law:
-        return self.doubted(self.worlds.centre)
-
-    def best(self, gain: Array) -> Law:
-        return self.doubted(self.worlds.best(gain))
-
-
-def with_slack(mixes: Sequence[Mix], lacking: float, step: Unmix, plan: Plan, slack: Slack) -> Worlds:
+def with_slack(mixes: Sequence[Mix], step: Unmix, plan: Plan, slack: Slack) -> Worlds:
     """Keeps only the equations that the estimate uses, so its bounds are outer ones."""
     channel, seen = mixes[0].views[0].channel, mixes[0].views[0].seen
     width = mixes[0].views[0].channel_features.shape[1]
@@ -91,4 +65,4 @@ def with_slack(mixes: Sequence[Mix], lacking: float, step: Unmix, plan: Plan, sl
         seen.rows.weight * solved, lambda gradient, influence: seen.pull(gradient * solved, influence)
     )
     moments = Moments(features, shown, seen_features, penalties)
-    return _WithStrays(Reweighting(law, law.rows.groups(groups)[0], slack, moments), lacking)
+    return Reweighting(law, law.rows.groups(groups)[0], slack, moments)

@@ -104,15 +104,40 @@ class Mix:
         return np.asarray(floored / floored.sum())
 
     @cached_property
-    def unbiased(self) -> Array:
-        """Noise in a channel pushes the shares apart; this is the correction of Fuller (1987)."""
+    def shrinkage(self) -> Array:
+        """Noise in a channel pushes the shares apart; this matrix draws them back (Fuller, 1987)."""
         push = np.eye(self.values)
         for view, masses, means, _, solver in self.blocks(self.solver):
             errors = (view.channel_features - means.T[view.hidden]) @ solver.T
             own = errors[np.arange(len(errors)), view.hidden] * np.abs(view.channel_weight)
             sums = np.array([np.bincount(view.hidden, own * column, self.values) for column in errors.T])
             push += sums / (masses * np.maximum(masses * view.channel_size - 1, 1))
-        return np.asarray(np.linalg.lstsq(push, self.unconstrained, rcond=None)[0])
+        return np.linalg.pinv(push)
+
+    @cached_property
+    def response(self) -> Array:
+        """Of the shares that are used, to the wanted means."""
+        return self.solver if self.pulled is None else self.shrinkage @ self.solver
+
+    def overshoot(self, shares: Array) -> Array:
+        """The shrinkage is right only to first order, and goes about this much too far from such shares."""
+        drawn = np.eye(self.values) - self.shrinkage
+        return np.asarray(2 * drawn @ drawn @ shares)
+
+    @cached_property
+    def held_out(self) -> Array | float:
+        """For each row of the first channel, its value's share without that row, over the share with it.
+
+        A row that looks unlike its class raises that class's share, and so its own weight. Over many strata
+        that adds up to a bias.
+        """
+        if self.pulled is None:
+            return 1.0
+        view, masses, means, _, solver = next(self.blocks(self.response))
+        errors = np.einsum("ij,ij->i", view.channel_features - means.T[view.hidden], solver[view.hidden])
+        factor = np.clip(1 + errors / np.maximum(masses * view.channel_size - 1, 1)[view.hidden], 0.2, 5)
+        totals = np.bincount(view.hidden, view.channel_weight * factor, self.values)
+        return np.asarray(factor * share(masses, totals)[view.hidden])
 
     def blocks(self, solver: Array) -> Iterator[tuple[View, Array, Array, Array, Array]]:
         ends = np.cumsum([len(wanted) for wanted in self.wanted])[:-1]
@@ -159,7 +184,7 @@ class Mix:
         """Add to `slopes` the effect of each row on the shares, given what a change in each share is
         worth.
         """
-        for view, masses, means, wanted, prices in self.blocks(worth @ self.solver):
+        for view, masses, means, wanted, prices in self.blocks(worth @ self.response):
             for law in (view.seen, view.channel):
                 slopes.setdefault(law, np.zeros(len(law.rows)))
             slopes[view.seen][view.seen_rows] += (
@@ -200,7 +225,9 @@ def together(mixes: Sequence[Mix], demand: Array) -> list[Mix]:
     """
     if len(mixes) == 1:
         return list(mixes)
-    free = np.array([mix.unbiased for mix in mixes])
+    free = np.array([mix.shrinkage @ mix.unconstrained for mix in mixes])
+    overall = _nearest_shares((demand @ free)[None])[0]
+    free += [mix.overshoot(overall) for mix in mixes]
     ease = np.array([mix.variances(mix.shares).mean() for mix in mixes])[:, None] * demand[:, None] + 1e-300
     ease /= demand @ ease
     total, shift = _nearest_shares((demand @ free)[None])[0], np.zeros(free.shape[1])

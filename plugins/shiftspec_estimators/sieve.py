@@ -139,7 +139,7 @@ def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, seed: int) -> Law
         )
         return basis, mine, theirs
 
-    sizes = [sum(e.sample.effective_size(e.importance) for e in law.evidence) for law in laws]
+    sizes = [law.effective_size for law in laws]
     for pieces in (
         (1, 2, 4) if real else (2 * int(np.searchsorted(ROWS_FOR_BENDS, sample.size / strata[0].shape[1])),)
     ):

@@ -6,7 +6,6 @@ from attrs import evolve, frozen
 from shiftspec.plugin import (
     Augmented,
     Conditional,
-    Influence,
     Law,
     Plan,
     Sample,
@@ -17,6 +16,7 @@ from shiftspec.plugin import (
     share,
     shared_groups,
     show_all,
+    with_unmatched,
 )
 from shiftspec_estimators.direct import whole_factor
 from shiftspec_estimators.shapes import is_small, not_one_factor, not_shared, two_sides
@@ -49,12 +49,7 @@ def by_cells(upstream: Law, donor: Sample, step: Take, plan: Plan) -> Law:
         doubt[theirs],
     )
     law = Augmented(upstream, donor, fit, plan.keep, plan.tests).centre
-
-    def pullback(gradient: np.ndarray, influence: Influence) -> None:
-        law.pull(gradient, influence)
-        influence.unseen += float(unmatched @ unmatched * (np.abs(law.rows.weight) @ gradient**2))
-
-    return evolve(law, pullback=pullback)
+    return with_unmatched(law, float(np.linalg.norm(unmatched)))
 
 
 @frozen

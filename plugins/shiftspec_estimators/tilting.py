@@ -16,6 +16,7 @@ from shiftspec.plugin import (
     Reweight,
     Rows,
     Samples,
+    StatedMeans,
     Uncovered,
     Unreachable,
     as_sample,
@@ -81,10 +82,22 @@ def linear_tilt(base: Law, start: Array, basis: Array, features: Array, wanted: 
     """
     start = start / (base.rows.weight @ start)
     weighted = features.T * (base.rows.weight * start)
-    step = np.linalg.lstsq(metric @ weighted @ basis, metric @ (wanted - weighted.sum(axis=1)), rcond=1e-10)[
-        0
-    ]
+    misses = metric @ (wanted - weighted.sum(axis=1))
+    step = np.linalg.lstsq(metric @ weighted @ basis, misses, rcond=1e-10)[0]
     return Tilt(base, basis, features, start * (1 + basis @ step), start, metric)
+
+
+def _off_zero(stated: StatedMeans, terms: Sequence[Expr], donor: Rows) -> Array:
+    """A level shown as 0% may be just rare. With no weight at all, its doubt would not reach the interval."""
+    means, start = stated.values.copy(), 0
+    for term in terms:
+        own = slice(start, start := start + tilt_design([term], donor.take(slice(1))).shape[1] - 1)
+        if term.type.finite:
+            shares = np.append(1 - means[own].sum(), means[own])
+            least = max(1 / stated.counts[own].min(), np.abs(stated.rounding[:, own]).max(initial=0)) / 2
+            shares[(shares < 1e-12) & np.isin(np.arange(len(shares)), donor[term])] = least
+            means[own] = shares[1:] / shares.sum()
+    return means
 
 
 @frozen
@@ -107,7 +120,9 @@ class EntropyBalancing:
             raise Uncovered(
                 f"{show_all(step.terms)} is blank in some rows of {donor.name}, so its mean there is unknown"
             )
-        if (ratio := ratio_for_means(donor.weight, design, stated.values)) is None:
+        options = _off_zero(stated, step.terms, donor.rows), stated.values
+        ratios = (ratio_for_means(donor.weight, design, means) for means in options)
+        if (ratio := next((found for found in ratios if found is not None), None)) is None:
             raise Unreachable(
                 f"no reweighting of {donor.name} reaches the stated means of {show_all(step.terms)}"
             )

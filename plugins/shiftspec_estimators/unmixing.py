@@ -26,6 +26,7 @@ from shiftspec.plugin import (
     share,
     shared_groups,
     show_all,
+    with_unmatched,
 )
 from shiftspec_estimators.inversion import by_inversion, has_one_channel
 from shiftspec_estimators.loose_mixtures import with_slack
@@ -37,6 +38,7 @@ from shiftspec_estimators.sieve import by_sieve
 Featuriser: TypeAlias = Callable[[Law, Law, Equation, Unmix, Array, int], tuple[Array, Array]]
 MOST_CELLS = 200
 MOST_EXTREMES = 24
+BORROWED_ROWS = 2
 
 
 def law_of(plan: Plan, keep: Sequence[Expr], samples: Samples) -> Law:
@@ -96,13 +98,6 @@ def _posteriors(
     return _chances(channel, seen, equation, step, hidden, seed)
 
 
-def _size_per_weight(law: Law) -> float:
-    return (
-        float(sum(e.sample.effective_size(e.importance) for e in law.evidence) / law.rows.weight.sum())
-        or np.inf
-    )
-
-
 def _efficient(view: View, shares: Array) -> View:
     """The likelihood's own score, tempered for the channel's sampling error (Tian, Zhang and Zhao, 2023)."""
     masses = np.bincount(view.hidden, view.channel_weight, len(shares))
@@ -142,7 +137,7 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
         own = places_in(lent.rows, values, step.hidden)
         features, sizes = (
             featurise(lent, shown, equation, step, np.maximum(own, 0), seed),
-            (_size_per_weight(lent), _size_per_weight(shown)),
+            [law.effective_size / law.rows.weight.sum() for law in (lent, shown)],
         )
         lent_strata, shown_strata = (places_in(law.rows, strata, step.strata) for law in (lent, shown))
         for stratum, found in enumerate(views):
@@ -168,6 +163,24 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
     return _assembled(together(mixes, demand), demand, float(lacking), step, plan, samples.confidence)
 
 
+def _hidden_spread(mixes: Sequence[Mix], demand: Array, gradient: Array) -> float:
+    """A class's few rows in one stratum may all be alike by chance, so they borrow the other strata's spread."""
+    cells = []
+    for mix in mixes:
+        view, masses = mix.views[0], mix.masses[0]
+        values = gradient[view.channel_rows]
+        means, squares = (
+            share(np.bincount(view.hidden, view.channel_weight * values**k, mix.values), masses)
+            for k in (1, 2)
+        )
+        cells.append((np.maximum(squares - means**2, 0), np.clip(masses * view.channel_size, 1, 1e12)))
+    spreads, rows = np.array(cells).transpose(1, 0, 2)
+    pooled = share((rows * spreads).sum(axis=0), (rows - 1).sum(axis=0))
+    expected = (rows * spreads + BORROWED_ROWS * pooled) / (rows - 1 + BORROWED_ROWS)
+    masses = demand[:, None] * np.array([mix.shares for mix in mixes])
+    return max(0.0, float((masses**2 / rows * (expected - spreads)).sum()))
+
+
 def _assembled(
     mixes: Sequence[Mix], demand: Array, lacking: float, step: Unmix, plan: Plan, confidence: float
 ) -> Law:
@@ -176,7 +189,8 @@ def _assembled(
     def ratio_for(shares: Sequence[Array]) -> Array:
         ratio = np.zeros(len(channel.rows))
         for mix, mass, own in zip(mixes, demand, shares, strict=True):
-            ratio[mix.views[0].channel_rows] = (mass * share(own, mix.masses[0]))[mix.views[0].hidden]
+            view = mix.views[0]
+            ratio[view.channel_rows] = (mass * share(own, mix.masses[0]))[view.hidden] * mix.held_out
         return ratio
 
     ratio = ratio_for([mix.shares for mix in mixes])
@@ -196,11 +210,11 @@ def _assembled(
             )
             slopes[seen][view.seen_rows] += (means @ mix.shares - gradient @ weight) / seen.rows.weight.sum()
             mix.pull(mass * means, slopes)
-            correction += 0 if mix.pulled is None else mass * means @ (mix.unbiased - mix.unconstrained)
-        influence.unseen += float(correction / 3) ** 2  # it is right only to first order
+            correction += 0 if mix.pulled is None else mass * means @ mix.overshoot(mix.shares)
+        influence.unseen += float(correction) ** 2  # that too is an approximation
+        influence.unseen += _hidden_spread(mixes, demand, gradient) if len(mixes) > 1 else 0
         for law, found in slopes.items():
             law.pull(found, influence)
-        influence.unseen += lacking**2 * float(np.abs(weight) @ gradient**2)
 
     far = [
         (mass * error, place, shares)
@@ -234,14 +248,15 @@ def _assembled(
     evidence = tuple(
         Evidence(e.sample, ratio) if e.sample.rows is channel.rows else e for e in channel.evidence
     )
-    return Law(
+    law = Law(
         rows,
         pullback,
         evidence,
-        partial(with_slack, mixes, lacking, step, plan) if len(step.equations) == 1 else None,
+        partial(with_slack, mixes, step, plan) if len(step.equations) == 1 else None,
         tuple(extremes),
         tuple(notes),
     )
+    return with_unmatched(law, lacking)
 
 
 def _not_unmixing(plan: Plan) -> str | None:

@@ -15,7 +15,6 @@ from shiftspec.decide.information import information_of
 from shiftspec.decide.periods import apart
 from shiftspec.decide.study import Study, remembered
 from shiftspec.estimate.evaluation import NO_ESTIMATE
-from shiftspec.estimate.intervals import rows_meeting
 from shiftspec.findings import Identified
 from shiftspec.identify.planner import Route
 from shiftspec.identify.questions import Question, questions_of
@@ -23,7 +22,7 @@ from shiftspec.language.expr import Const, Expr, Mean, Number, base_variables, o
 from shiftspec.language.resolve import refitted
 from shiftspec.language.spec import Assumption, Claim, Factor, Model
 from shiftspec.law.rows import weighted_quantiles
-from shiftspec.law.sample import Only
+from shiftspec.law.sample import Only, rows_meeting
 from shiftspec.learn.corrections import Table, recalibration
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.space import space_for

@@ -92,10 +92,7 @@ def labels_needed(study: Study, question: Question, answer: Answer) -> LabelAdvi
         def decided(ends: Ends, variance: float, unseen: float, step: float) -> bool:
             """Even if the new labels come out a little against us."""
             unlucky = [end + side * luck * math.sqrt(unseen) for end, side in zip(ends, (-1, 1), strict=True)]
-            spreads = [
-                Spread(end, (low, high), variance, math.inf, (step, step), (0, 0), (math.inf, -math.inf))
-                for end in unlucky
-            ]
+            spreads = [Spread(end, (low, high), variance, math.inf, (step, step)) for end in unlucky]
             return outcome_of(requirement, spreads[0].limit(0, level), spreads[1].limit(1, level)) != "open"
 
         pool = [

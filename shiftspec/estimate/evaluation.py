@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from shiftspec.estimate.execution import Executor, Fit
 from shiftspec.estimate.extremes import Point, extreme, is_a_ratio, is_kinked, runs_away
-from shiftspec.estimate.intervals import Spread, level_for, rows_meeting, spread_of
+from shiftspec.estimate.intervals import Spread, level_for, spread_of
 from shiftspec.estimate.registry import Choice, PluginFault, declines
 from shiftspec.findings import Ends
 from shiftspec.identify.planner import Route
@@ -17,7 +17,7 @@ from shiftspec.language.arithmetic import limits
 from shiftspec.language.expr import Curve, Expr, Term, terms
 from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import Array
-from shiftspec.law.sample import Only, Worlds
+from shiftspec.law.sample import Only, Worlds, rows_meeting
 from shiftspec.metrics.curves import Undefined
 from shiftspec.plugin import Unreachable
 

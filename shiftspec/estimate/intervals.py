@@ -12,18 +12,16 @@ import numpy as np
 from attrs import frozen
 
 from shiftspec.estimate.extremes import Point
+from shiftspec.estimate.unseen_rows import beyond_seen, fewest_rows, is_wide, worst_row
+from shiftspec.findings import Ends
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Curve, Expr, Op, Term, op
+from shiftspec.language.expr import Curve, Expr, Op
 from shiftspec.law import quantiles
-from shiftspec.law.rows import Array
-from shiftspec.law.sample import Influence, Law
-from shiftspec.metrics.curves import CURVES, Undefined
-from shiftspec.metrics.measure import arithmetic_parts, conditions_of, weights_by_score
+from shiftspec.law.sample import Influence
+from shiftspec.metrics.curves import Undefined
+from shiftspec.metrics.measure import arithmetic_parts
 
-UNSEEN_ROW = 0.5  # of the worst row possible, when the sample's own spread suggests a milder one
-CAUTION = -0.9, 0.2  # errors between an estimate under `abs` and the true sizes that its limits allow for
-WORST_SEEN = 0.7
-WIDEST_SCORED = 2.5  # no row is likely to reach the far end of a range wider than this
+CAUTION = -1.1, 0.2  # errors between an estimate under `abs` and the true sizes that its limits allow for
 
 
 def influence_on(point: Point, part: Expr | None = None) -> Influence:
@@ -33,61 +31,15 @@ def influence_on(point: Point, part: Expr | None = None) -> Influence:
     return influence
 
 
-def rows_meeting(law: Law, conditions: tuple[Expr, ...], by_cluster: bool = False) -> float:
-    """The effective number of sampled rows behind a law, among those that meet the conditions."""
-    total = 0.0
-    for evidence in law.evidence:
-        sample = evidence.sample
-        shown = tuple(condition for condition in conditions if sample.rows.has(condition))
-        key = "rows", shown, by_cluster
-        if key not in evidence.sizes:
-            evidence.sizes[key] = sample.effective_size(
-                evidence.importance * sample.rows.mask(shown) if shown else evidence.importance, by_cluster
-            )
-        weight = np.abs(law.rows.weight)
-        total += evidence.sizes[key] * (
-            1
-            if len(shown) == len(conditions)
-            else weight[law.rows.mask(conditions)].sum() / (weight[law.rows.mask(shown)].sum() or 1)
-        )
-    return total if law.evidence else math.inf
-
-
-def _fewest_rows(law: Law, term: Term, by_cluster: bool) -> float:
-    return min(rows_meeting(law, conditions, by_cluster) for conditions in conditions_of(term))
-
-
-def _beyond(pulls: Array) -> float:
-    """Where no worst row exists, the worst seen stands in for it (Fay and Feuer, 1997).
-
-    A heavy tail holds more than that beyond its last row: as much as a power law fitted to it (Hill, 1975).
-    """
-    if len(pulls) < 8 or not pulls[-1]:
-        return WORST_SEEN * float(pulls[0])
-    heaviness = min(float(np.log(pulls[:-1] / pulls[-1]).mean()), 0.8)
-    return max(WORST_SEEN, 0.7 * heaviness / (1 - heaviness)) * float(pulls[0])
-
-
-def _upset(term: Term, law: Law) -> float:
-    if not isinstance(term, Curve) or (upset := CURVES[term.name].upset) is None:
-        return 0.0
-    positive, negative = weights_by_score(term, law.rows)
-    return upset(
-        positive, negative, negative.sum() / (1 + rows_meeting(law, (op("not", term.label), *term.given)))
-    )
-
-
 @frozen
 class Spread:
     value: float
-    ends: tuple[float, float]
+    ends: Ends
     variance: float
     freedom: float
-    steps: tuple[float, float]  # how far one more row could pull the estimate down, and up
-    drift: tuple[
-        float, float
-    ]  # how far to move each limit outwards, because noise under an `abs` inflates it
-    reach: tuple[float, float]  # the least and greatest value under the estimator's far laws
+    steps: Ends  # how far one more row could pull the estimate down, and up
+    drift: Ends = 0, 0  # how far to move each limit outwards, because noise under an `abs` inflates it
+    reach: Ends = math.inf, -math.inf  # the least and greatest value under the estimator's far laws
     is_fragile: bool = False  # one row of an unbounded quantity makes much of its variance
 
     def limit(self, side: int, level: float) -> float:
@@ -140,68 +92,53 @@ def _lifted(size: float, error: float, caution: float) -> float:
     )
 
 
-def spread_of(point: Point, unseen: float = 0.0) -> Spread:
-    influence = influence_on(point)
-    variance, freedom = influence.variance()
-    measured, variance = point.measured, variance + unseen
-    slopes, flat = measured.sensitivities(), variance < 1e-24
-    steps, drift, is_fragile = [0.0, 0.0], [0.0, 0.0], False
-    for term, law in point.laws.items():
-        if term in measured.values and slopes[term]:
-            rows, (low, high), value = (
-                _fewest_rows(law, term, flat),
-                map(float, limits(term)),
-                float(measured.values[term]),
-            )
-            if high - low <= WIDEST_SCORED:
-                weight = abs(slopes[term]) * (1 if flat or rows < 1 else UNSEEN_ROW) / (rows + 1)
-                for side, room in enumerate((value - low, high - value)[:: 1 if slopes[term] > 0 else -1]):
-                    steps[side] = max(steps[side], weight * room)
-                side = int(slopes[term] < 0)
-                steps[side] = max(steps[side], UNSEEN_ROW * abs(slopes[term]) * _upset(term, law))
-            elif rows < math.inf:
-                freedom = min(
-                    freedom, max(rows - 1, 1), influence.freedom() if isinstance(term, Curve) else math.inf
-                )
-                variance = (
-                    math.inf
-                    if flat and rows < math.inf and len(point.laws) == 1 and high - low == math.inf
-                    else variance
-                )
-                steps = [max(step, min(high - low, 1) * flat / (rows + 1)) for step in steps]
-    if any(
-        high - low > WIDEST_SCORED
-        for low, high in (limits(term) for term in point.laws if not isinstance(term, Curve))
-    ):
-        pulls = influence.largest()
-        steps = [max(step, _beyond(seen)) for step, seen in zip(steps, pulls, strict=True)]
-        is_fragile = max(seen[0] for seen in pulls) ** 2 > variance / 3
+def _drift(point: Point) -> Ends:
+    measured, drift = point.measured, [0.0, 0.0]
+    slopes = measured.sensitivities()
     for part in arithmetic_parts(point.quantity):
         if isinstance(part, Op) and part.name == "abs" and part in measured.values and slopes[part]:
             error = math.sqrt(influence_on(point, part.args[0]).variance()[0])
             for side, caution in zip((slopes[part] < 0, slopes[part] > 0), CAUTION, strict=True):
                 if error < math.inf:
-                    drift[side] -= math.copysign(
-                        slopes[part] * _lifted(float(measured.values[part]), error, caution), caution
-                    )
-    reach = [math.inf, -math.inf]
+                    lift = slopes[part] * _lifted(float(measured.values[part]), error, caution)
+                    drift[side] -= math.copysign(lift, caution)
+    return drift[0], drift[1]
+
+
+def _reach(point: Point) -> Ends:
+    values = []
     for law in set(point.laws.values()):
         for far in law.extremes:
             with suppress(Undefined):
-                value = Point(
-                    point.quantity, {term: far if own is law else own for term, own in point.laws.items()}
-                ).value
-                reach = [min(reach[0], value), max(reach[1], value)]
+                laws = {term: far if own is law else own for term, own in point.laws.items()}
+                values.append(Point(point.quantity, laws).value)
+    return min(values, default=math.inf), max(values, default=-math.inf)
+
+
+def spread_of(point: Point, unseen: float = 0.0) -> Spread:
+    influence, measured = influence_on(point), point.measured
+    variance, freedom = influence.variance()
+    variance += unseen
+    slopes, is_flat = measured.sensitivities(), variance < 1e-24
+    steps, is_fragile = np.zeros(2), False
+    for term, law in point.laws.items():
+        if term in measured.values and (slope := slopes[term]):
+            own = worst_row(term, law, float(measured.values[term]), is_flat)
+            steps = np.maximum(steps, [abs(slope) * step for step in own[:: 1 if slope > 0 else -1]])
+            if is_wide(term) and (rows := fewest_rows(law, term, is_flat)) < math.inf:
+                freedom = min(
+                    freedom, max(rows - 1, 1), influence.freedom() if isinstance(term, Curve) else math.inf
+                )
+                if is_flat and len(point.laws) == 1 and math.inf in map(abs, limits(term)):
+                    variance = math.inf
+    if any(is_wide(term) for term in point.laws if not isinstance(term, Curve)):
+        pulls = influence.largest()
+        steps = np.maximum(steps, [beyond_seen(point, seen) for seen in pulls])
+        is_fragile = bool(max(seen[0] for seen in pulls) ** 2 > variance / 3)
     low, high = map(float, limits(point.quantity))
+    down, up = steps.tolist()
     return Spread(
-        point.value,
-        (low, high),
-        variance,
-        freedom,
-        (steps[0], steps[1]),
-        (drift[0], drift[1]),
-        (reach[0], reach[1]),
-        bool(is_fragile),
+        point.value, (low, high), variance, freedom, (down, up), _drift(point), _reach(point), is_fragile
     )
 
 

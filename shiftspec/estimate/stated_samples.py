@@ -7,8 +7,8 @@ from attrs import evolve
 
 from shiftspec.identify.counted import counted_facts, rows_behind, with_facts
 from shiftspec.identify.stated import StatedFactor, stated_factors, stated_means
-from shiftspec.language.expr import Expr, terms
-from shiftspec.language.spec import Domain, Fact
+from shiftspec.language.expr import Expr, Number, terms
+from shiftspec.language.spec import Fact
 from shiftspec.law.rows import Array, Rows, share, shared_groups
 from shiftspec.law.sample import Law, Sample, normalised
 from shiftspec.metrics.definitions import expanded
@@ -49,18 +49,15 @@ def stated_samples(setting: Setting) -> dict[str, Sample]:
 def means_for_tilt(setting: Setting, tilt_terms: Sequence[Expr]) -> StatedMeans:
     values = np.array(stated_means(setting, tilt_terms), float)
     counted = [fact for domain, fact in counted_facts(setting) if domain.role == "target"]
-    moves = []
-    for rounded in (fact for fact in counted if fact.rounding):
 
-        def nudged(domain: Domain, fact: Fact, rounded: Fact = rounded) -> Fact:
-            return (
-                evolve(fact, low=fact.low + fact.rounding, high=fact.high + fact.rounding)
-                if fact == rounded
-                else fact
-            )
+    def nudged(rounded: Fact, step: Number) -> Sequence[Number] | None:
+        moved = evolve(rounded, low=rounded.low + step, high=rounded.high + step)
+        changed = with_facts(setting, lambda _, fact: moved if fact == rounded else fact)
+        return stated_means(changed, tilt_terms)
 
-        shifted = stated_means(with_facts(setting, nudged), tilt_terms)
-        moves += [] if shifted is None else [np.array(shifted, float) - values]
+    # A figure of 100% can only move down.
+    shifted = (nudged(f, f.rounding) or nudged(f, -f.rounding) for f in counted if f.rounding)
+    moves = [np.array(means, float) - values for means in shifted if means is not None]
     size = min((fact.count or setting.target.size or np.inf for fact in counted), default=np.inf)
     return StatedMeans(values, np.full(len(values), float(size)), np.array(moves).reshape(-1, len(values)))
 

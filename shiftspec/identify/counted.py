@@ -144,8 +144,6 @@ def generously(setting: Setting) -> Setting:
 def reconciled(setting: Setting) -> Setting:
     """Counted figures that disagree only by chance or rounding, moved to the nearest ones that agree."""
     count = len(counted_facts(setting))
-    if not count:
-        return setting
 
     def partly(part: Number) -> Setting:
         return loosened(setting, REFUTATION_RISK / count, part=float(part))

@@ -1,5 +1,6 @@
 """One law's rows, completed by pairing them with another's that have the same finite values."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,11 +11,12 @@ from shiftspec.language.spec import Factor
 from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.cells import condensed
 from shiftspec.law.rows import Array, Rows, merged, pairs, share, shared_groups, stack
-from shiftspec.law.sample import Evidence, Influence, Law
+from shiftspec.law.sample import Evidence, Influence, Law, with_unmatched
 from shiftspec.law.unseen import unknown_column
 
 MOST_PAIRS = 20_000_000
-MOST_UNMATCHED = 0.05  # up to this share, cells that are empty by chance only widen the interval
+# Cells that the donor lacks only widen the interval, up to this share, and this many times 1 / sqrt(its rows).
+MOST_UNMATCHED, BY_CHANCE = 0.15, 2.1
 
 
 def _unmatched(upstream: Rows, donor: Rows, given: Sequence[Expr]) -> tuple[Array, float]:
@@ -47,7 +49,7 @@ def matched(upstream: Law, donor: Law, factor: Factor, keep: Sequence[Expr], tes
         f"{unmatched:.1%} of the target has values of {show_all(factor.given)} that the lending sample lacks"
     )
     notes = [f"{note}, as chance would have it; the interval allows for it."] * (unmatched > 0)
-    if unmatched > MOST_UNMATCHED:
+    if unmatched > min(MOST_UNMATCHED, BY_CHANCE / math.sqrt(max(donor.effective_size, 1))):
         donor = _with_unknowns(donor, merged(upstream.rows.take(lacking), factor.given)[0])
         notes, unmatched = [f"{note}; there {show_all(lent)} may be anything."], 0.0
     mine, theirs, count = shared_groups(upstream.rows, donor.rows, factor.given)
@@ -83,6 +85,6 @@ def matched(upstream: Law, donor: Law, factor: Factor, keep: Sequence[Expr], tes
         donor.pull(
             share(gains - np.bincount(theirs, gains * chance, count)[theirs], masses[theirs]), influence
         )
-        influence.unseen += hidden * float(np.abs(weight) @ centred**2)
 
-    return Law(rows, pullback, tuple(evidence), notes=(*upstream.notes, *donor.notes, *notes))
+    law = Law(rows, pullback, tuple(evidence), notes=(*upstream.notes, *donor.notes, *notes))
+    return with_unmatched(law, math.sqrt(hidden))

@@ -135,13 +135,13 @@ class Influence:
         return [np.maximum(-np.sort(np.partition(side, few - 1)[:few]), 0) for side in (pulls, -pulls)]
 
     def freedom(self) -> float:
-        """Degrees of freedom for a variance that rests on a few rows; the factor is set by simulation."""
+        """Degrees of freedom for a variance that rests on a few rows (Satterthwaite, 1946)."""
         drawn = [(sample, slopes**2) for sample, slopes in self.slopes.items() if not sample.exact]
         second = sum(float(sample.squares @ squares) for sample, squares in drawn)
         fourth = sum(
             float(((sample.squares * squares) ** 2 / sample.count).sum()) for sample, squares in drawn
         )
-        return max(6 * second**2 / fourth, 1) if fourth else np.inf
+        return 2 + 2 * second**2 / fourth if fourth else np.inf
 
     def variance(self) -> tuple[float, float]:
         """With Satterthwaite's degrees of freedom."""
@@ -179,12 +179,37 @@ class Law:
     extremes: "tuple[Law, ...]" = ()  # plausible laws too far away for a gradient to reach
     notes: tuple[str, ...] = ()
 
+    @property
+    def effective_size(self) -> float:
+        """The sampled rows that it is worth; infinitely many if it was stated."""
+        return sum(e.sample.effective_size(e.importance) for e in self.evidence) or np.inf
+
     def pull(self, gradient: Array, influence: Influence) -> None:
         assert self.pullback is not None
         self.pullback(gradient, influence)
 
     def reweighted(self, weight: Array, pullback: Pullback | None) -> "Law":
         return Law(self.rows.weighted(weight), pullback, self.evidence, notes=self.notes)
+
+
+def rows_meeting(law: Law, conditions: tuple[Expr, ...], by_cluster: bool = False) -> float:
+    """The effective number of sampled rows behind a law, among those that meet the conditions."""
+    total = 0.0
+    for evidence in law.evidence:
+        sample = evidence.sample
+        shown = tuple(condition for condition in conditions if sample.rows.has(condition))
+        key = "rows", shown, by_cluster
+        if key not in evidence.sizes:
+            evidence.sizes[key] = sample.effective_size(
+                evidence.importance * sample.rows.mask(shown) if shown else evidence.importance, by_cluster
+            )
+        weight = np.abs(law.rows.weight)
+        total += evidence.sizes[key] * (
+            1
+            if len(shown) == len(conditions)
+            else weight[law.rows.mask(conditions)].sum() / (weight[law.rows.mask(shown)].sum() or 1)
+        )
+    return total if law.evidence else np.inf
 
 
 class Worlds(Protocol):
@@ -203,6 +228,35 @@ class Only:
 
     def best(self, gain: Array) -> Law:
         return self.centre
+
+
+def with_unmatched(law: Law, part: float) -> Law:
+    """A `part` of the population had nothing to borrow, and was taken to be like the rest.
+
+    That is as uncertain as one row of that weight.
+    """
+
+    def pullback(gradient: Array, influence: Influence) -> None:
+        law.pull(gradient, influence)
+        weight = law.rows.weight
+        influence.unseen += part**2 * float(np.abs(weight) @ (gradient - gradient @ weight) ** 2)
+
+    vary = law.vary
+    varied = None if vary is None else lambda slack: _WithUnmatched(vary(slack), part)
+    return evolve(law, pullback=pullback, vary=varied) if part else law
+
+
+@frozen(eq=False, slots=False)
+class _WithUnmatched:
+    worlds: Worlds
+    part: float
+
+    @cached_property
+    def centre(self) -> Law:
+        return with_unmatched(self.worlds.centre, self.part)
+
+    def best(self, gain: Array) -> Law:
+        return with_unmatched(self.worlds.best(gain), self.part)
 
 
 def normalised(law: Law) -> Law:

@@ -11,7 +11,7 @@ import numpy as np
 from shiftspec.language.expr import Expr
 from shiftspec.law import quantiles
 from shiftspec.law.cells import comparable
-from shiftspec.law.rows import Array, chunks, distinct, share
+from shiftspec.law.rows import Array, chunks, share, shared_groups
 from shiftspec.law.sample import Sample
 from shiftspec.learn.encoding import Encoder
 
@@ -23,13 +23,6 @@ LOOKED_AT = 50_000
 LARGE_CELL = 0.1
 SWEEPS = 4
 MANY_COLUMNS, ROWS_PER_COLUMN = 24, 50
-
-
-def _cells_of(columns: Sequence[Sequence[Array]]) -> Cells:
-    """Each of the `columns` is a pair: the donor's, and the upstream's."""
-    first = len(columns[0][0])
-    codes, count = distinct(map(np.concatenate, columns), first + len(columns[0][1]))
-    return codes[:first], codes[first:], count
 
 
 def _repeated(expr: Expr, samples: Sequence[Sample]) -> Cells | None:
@@ -80,11 +73,11 @@ def _unbalanced(cells: Cells, ratio: Array, donor: Sample, upstream: Sample) -> 
 
 def _margins(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr]) -> Iterator[Cells | None]:
     samples = donor, upstream
-    finite = [[sample.rows[expr] for sample in samples] for expr in given if expr.type.finite]
-    for cells in (_cells_of([columns]) for columns in finite):
+    finite = [expr for expr in given if expr.type.finite]
+    for cells in (shared_groups(donor.rows, upstream.rows, [expr]) for expr in finite):
         yield cells if 3 * cells[2] <= donor.size else _unbalanced(cells, ratio, donor, upstream)
     doubtful = [
-        *([_cells_of(finite)] if len(finite) > 1 else []),
+        *([shared_groups(donor.rows, upstream.rows, finite)] if len(finite) > 1 else []),
         *(_repeated(expr, samples) for expr in given if not expr.type.finite and not expr.type.vector),
     ]
     yield from (_unbalanced(cells, ratio, donor, upstream) for cells in doubtful if cells)

@@ -1,0 +1,86 @@
+"""How far one more row, of a kind that the sample happens to lack, could pull an estimate."""
+
+import math
+
+import numpy as np
+
+from shiftspec.estimate.extremes import Point
+from shiftspec.language.arithmetic import limits
+from shiftspec.language.expr import Curve, Mean, Term, base_variables, op, walk
+from shiftspec.law.rows import Array, crossed, every_combination
+from shiftspec.law.sample import Law, rows_meeting
+from shiftspec.metrics.curves import CURVES
+from shiftspec.metrics.measure import conditions_of, weights_by_score
+
+UNSEEN_ROW = 0.5  # of the worst row possible, when the sample's own spread suggests a milder one
+WORST_SEEN, BEYOND_SEEN = 0.7, 1.15  # set by simulation
+WIDEST_SCORED = 2.5  # no row is likely to reach the far end of a range wider than this
+VALUES_TRIED = 5000
+
+
+def is_wide(term: Term) -> bool:
+    low, high = limits(term)
+    return high - low > WIDEST_SCORED
+
+
+def fewest_rows(law: Law, term: Term, by_cluster: bool) -> float:
+    return min(rows_meeting(law, conditions, by_cluster) for conditions in conditions_of(term))
+
+
+def _over_outcomes(term: Mean, law: Law) -> tuple[float, float] | None:
+    """The mean of each row's least and greatest value, whatever its finite values were.
+
+    A sure model's rare mistake has a large log loss, and this knows it before one is seen.
+    """
+    read = set(walk([term.of]))
+    finite = [expr for expr in law.rows.columns if expr.type.finite and expr in read]
+    if not finite or (count := math.prod(len(expr.type.levels) for expr in finite)) > VALUES_TRIED / 10:
+        return None
+    live = np.flatnonzero((law.rows.weight > 0) & law.rows.mask(term.given))
+    some = law.rows.take(live[:: 1 + len(live) * count // VALUES_TRIED])
+    values = crossed(some, every_combination(finite)).numbers(term.of).reshape(len(some), count)
+    if not len(some) or not np.isfinite(values).all():
+        return None
+    low, high = np.average([values.min(axis=1), values.max(axis=1)], axis=1, weights=some.weight)
+    return float(low), float(high)
+
+
+def _upset(term: Term, law: Law) -> float:
+    if not isinstance(term, Curve) or (upset := CURVES[term.name].upset) is None:
+        return 0.0
+    positive, negative = weights_by_score(term, law.rows)
+    return upset(
+        positive, negative, negative.sum() / (1 + rows_meeting(law, (op("not", term.label), *term.given)))
+    )
+
+
+def worst_row(term: Term, law: Law, value: float, is_flat: bool) -> tuple[float, float]:
+    """Down and up. In a sample that `is_flat`, no row differs from another, and the whole row counts."""
+    low, high = map(float, limits(term))
+    rows = fewest_rows(law, term, is_flat)
+    if is_wide(term):
+        least = min(high - low, 1) * is_flat
+        reach = _over_outcomes(term, law) if isinstance(term, Mean) and rows < math.inf else None
+        low, high = reach or (value - least, value + least)
+    weight = (1 if is_flat or rows < 1 else UNSEEN_ROW) / (rows + 1)
+    return max(weight * (value - low), UNSEEN_ROW * _upset(term, law)), weight * (high - value)
+
+
+def _reads_only_chances(term: Term) -> bool:
+    variables = base_variables([term])
+    return any(v.type.finite for v in variables) and all(
+        v.type.finite or v.type.limits == (0, 1) for v in variables
+    )
+
+
+def beyond_seen(point: Point, pulls: Array) -> float:
+    """Where no worst row exists, the worst seen stands in for it (Fay and Feuer, 1997).
+
+    A heavy tail holds more than that: as much as a power law fitted to it (Hill, 1975). That is reckoned
+    from the second row, because a sample with one wild row has a wide interval already.
+    """
+    worst = WORST_SEEN * float(pulls[0])
+    if len(pulls) < 8 or not pulls[-1] or all(map(_reads_only_chances, filter(is_wide, point.laws))):
+        return worst
+    heaviness = min(float(np.log(pulls[:-1] / pulls[-1]).mean()), 0.8)
+    return max(worst, BEYOND_SEEN * heaviness / (1 - heaviness) * float(pulls[1]))
