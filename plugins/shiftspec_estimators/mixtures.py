@@ -58,6 +58,12 @@ class Mix:
             found.append(share(sums, masses))
         return found
 
+    def by_value(self, values: Array, power: int = 1) -> Array:
+        """The mean of a power of something on the first channel's rows, for each hidden value."""
+        view = self.views[0]
+        sums = np.bincount(view.hidden, view.channel_weight * values[view.channel_rows] ** power, self.values)
+        return share(sums, self.masses[0])
+
     @cached_property
     def wanted(self) -> list[Array]:
         return [view.seen_weight @ view.seen_features / view.seen_weight.sum() for view in self.views]
@@ -131,7 +137,7 @@ class Mix:
         A row that looks unlike its class raises that class's share, and so its own weight. Over many strata
         that adds up to a bias.
         """
-        if self.pulled is None:
+        if self.pulled is None or self.pulled.min() <= 0:  # a share held at the edge follows no row
             return 1.0
         view, masses, means, _, solver = next(self.blocks(self.response))
         errors = np.einsum("ij,ij->i", view.channel_features - means.T[view.hidden], solver[view.hidden])

@@ -1,7 +1,6 @@
 """Solving for a hidden law from the signals that it sends through a known channel."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -10,9 +9,7 @@ from attrs import evolve, frozen
 from shiftspec.plugin import (
     Array,
     Equation,
-    Evidence,
     Expr,
-    Influence,
     Law,
     Plan,
     Rows,
@@ -26,22 +23,19 @@ from shiftspec.plugin import (
     share,
     shared_groups,
     show_all,
-    with_unmatched,
 )
 from shiftspec_estimators.inversion import by_inversion, has_one_channel
-from shiftspec_estimators.loose_mixtures import with_slack
 from shiftspec_estimators.mixtures import Mix, View, together
+from shiftspec_estimators.remixing import Remix
 from shiftspec_estimators.shapes import places_in
 from shiftspec_estimators.sieve import by_sieve
 
 # Features of the channel's rows and of the rows seen, for one equation.
 Featuriser: TypeAlias = Callable[[Law, Law, Equation, Unmix, Array, int], tuple[Array, Array]]
 MOST_CELLS = 200
-MOST_EXTREMES = 24
-BORROWED_ROWS = 2
 
 
-def law_of(plan: Plan, keep: Sequence[Expr], samples: Samples) -> Law:
+def law_of(plan: Plan, samples: Samples) -> Law:
     only = plan.steps[0]
     if (
         len(plan.steps) == 1
@@ -50,9 +44,7 @@ def law_of(plan: Plan, keep: Sequence[Expr], samples: Samples) -> Law:
         and all(map(samples[only].rows.has, plan.keep))
     ):
         return samples[only].law
-    return samples.law(
-        evolve(plan, keep=tuple(dict.fromkeys([*plan.keep, *(e for e in keep if e in plan.keep)])))
-    )
+    return samples.law(plan)
 
 
 def _one_hot(channel: Rows, seen: Rows, exprs: Sequence[Expr]) -> tuple[Array, Array]:
@@ -118,12 +110,12 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
     (step,) = plan.steps
     assert isinstance(step, Unmix)
     if has_one_channel(step):
-        return by_inversion(law_of(step.equations[0].seen, (), samples), step, plan, samples)
-    laws = [(law_of(e.channel, plan.keep, samples), law_of(e.seen, (), samples)) for e in step.equations]
+        return by_inversion(law_of(step.equations[0].seen, samples), step, plan, samples)
+    laws = [(law_of(e.channel, samples), law_of(e.seen, samples)) for e in step.equations]
     if not all(expr.type.finite for expr in (*step.hidden, *step.strata)):
         return by_sieve(*laws[0], step, plan, seed)
     channel, seen = laws[0]
-    values, _hidden = merged(channel.rows, step.hidden)
+    values = merged(channel.rows, step.hidden)[0]
     if len(step.hidden) == 1 and not step.strata and len(values) < len(step.hidden[0].type.levels):
         absent = [
             label
@@ -131,7 +123,7 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
             if code not in values[step.hidden[0]]
         ]
         raise Uncovered(f"no row of the channel's sample has {show_all(step.hidden)} = {absent[0]}")
-    strata, _asked = merged(seen.rows, step.strata)
+    strata = merged(seen.rows, step.strata)[0]
     views: list[list[View]] = [[] for _ in range(len(strata))]
     for equation, (lent, shown) in zip(step.equations, laws, strict=True):
         own = places_in(lent.rows, values, step.hidden)
@@ -160,103 +152,7 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
     # Tuned to all strata at once: features that followed one stratum's noise would bias it.
     rough = demand @ [Mix(views[stratum], len(values)).shares for stratum in solved]
     mixes = [Mix([_efficient(view, rough) for view in views[stratum]], len(values)) for stratum in solved]
-    return _assembled(together(mixes, demand), demand, float(lacking), step, plan, samples.confidence)
-
-
-def _hidden_spread(mixes: Sequence[Mix], demand: Array, gradient: Array) -> float:
-    """A class's few rows in one stratum may all be alike by chance, so they borrow the other strata's spread."""
-    cells = []
-    for mix in mixes:
-        view, masses = mix.views[0], mix.masses[0]
-        values = gradient[view.channel_rows]
-        means, squares = (
-            share(np.bincount(view.hidden, view.channel_weight * values**k, mix.values), masses)
-            for k in (1, 2)
-        )
-        cells.append((np.maximum(squares - means**2, 0), np.clip(masses * view.channel_size, 1, 1e12)))
-    spreads, rows = np.array(cells).transpose(1, 0, 2)
-    pooled = share((rows * spreads).sum(axis=0), (rows - 1).sum(axis=0))
-    expected = (rows * spreads + BORROWED_ROWS * pooled) / (rows - 1 + BORROWED_ROWS)
-    masses = demand[:, None] * np.array([mix.shares for mix in mixes])
-    return max(0.0, float((masses**2 / rows * (expected - spreads)).sum()))
-
-
-def _assembled(
-    mixes: Sequence[Mix], demand: Array, lacking: float, step: Unmix, plan: Plan, confidence: float
-) -> Law:
-    channel, seen = mixes[0].views[0].channel, mixes[0].views[0].seen
-
-    def ratio_for(shares: Sequence[Array]) -> Array:
-        ratio = np.zeros(len(channel.rows))
-        for mix, mass, own in zip(mixes, demand, shares, strict=True):
-            view = mix.views[0]
-            ratio[view.channel_rows] = (mass * share(own, mix.masses[0]))[view.hidden] * mix.held_out
-        return ratio
-
-    ratio = ratio_for([mix.shares for mix in mixes])
-    weight = channel.rows.weight * ratio
-
-    def pullback(gradient: Array, influence: Influence) -> None:
-        slopes = {law: np.zeros(len(law.rows)) for law in (channel, seen)}
-        correction = 0.0
-        for mix, mass in zip(mixes, demand, strict=True):
-            view = mix.views[0]
-            means = share(
-                np.bincount(view.hidden, view.channel_weight * gradient[view.channel_rows], mix.values),
-                mix.masses[0],
-            )
-            slopes[channel][view.channel_rows] += ratio[view.channel_rows] * (
-                gradient[view.channel_rows] - means[view.hidden]
-            )
-            slopes[seen][view.seen_rows] += (means @ mix.shares - gradient @ weight) / seen.rows.weight.sum()
-            mix.pull(mass * means, slopes)
-            correction += 0 if mix.pulled is None else mass * means @ mix.overshoot(mix.shares)
-        influence.unseen += float(correction) ** 2  # that too is an approximation
-        influence.unseen += _hidden_spread(mixes, demand, gradient) if len(mixes) > 1 else 0
-        for law, found in slopes.items():
-            law.pull(found, influence)
-
-    far = [
-        (mass * error, place, shares)
-        for place, (mix, mass) in enumerate(zip(mixes, demand, strict=True))
-        for error, shares in mix.far_shares(confidence)
-    ]
-    far = sorted(far, key=lambda found: -found[0])[:MOST_EXTREMES]
-    rows = Rows({expr: channel.rows[expr] for expr in plan.keep}, weight)
-    extremes = [
-        Law(
-            rows.weighted(
-                channel.rows.weight
-                * ratio_for([shares if k == place else mix.shares for k, mix in enumerate(mixes)])
-            )
-        )
-        for _, place, shares in far
-    ]
-    signals = show_all(expr for equation in step.equations for expr in equation.signal)
-    notes = [
-        f"The equations are nearly singular: {signals} barely tells the values of {show_all(step.hidden)} "
-        "apart in samples of this size, so the interval is wide."
-    ] * any(error > 0.12 for error, _, _ in far)
-    notes += [
-        f"{lacking:.1%} of the target is in strata where the source happens to lack a class; "
-        "the interval allows for it."
-    ] * (lacking > 1e-9)
-    notes += [
-        f"The equations call for a negative share of some value of {show_all(step.hidden)}, "
-        "so the estimate is at the edge of what is possible."
-    ] * any(mix.unconstrained.min() < -0.05 for mix in mixes)
-    evidence = tuple(
-        Evidence(e.sample, ratio) if e.sample.rows is channel.rows else e for e in channel.evidence
-    )
-    law = Law(
-        rows,
-        pullback,
-        evidence,
-        partial(with_slack, mixes, step, plan) if len(step.equations) == 1 else None,
-        tuple(extremes),
-        tuple(notes),
-    )
-    return with_unmatched(law, lacking)
+    return Remix(together(mixes, demand), demand).law(float(lacking), step, plan, samples.confidence)
 
 
 def _not_unmixing(plan: Plan) -> str | None:

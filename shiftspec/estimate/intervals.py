@@ -15,7 +15,7 @@ from shiftspec.estimate.extremes import Point
 from shiftspec.estimate.unseen_rows import beyond_seen, fewest_rows, is_wide, worst_row
 from shiftspec.findings import Ends
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Curve, Expr, Op
+from shiftspec.language.expr import Expr, Op
 from shiftspec.law import quantiles
 from shiftspec.law.sample import Influence
 from shiftspec.metrics.curves import Undefined
@@ -126,12 +126,10 @@ def spread_of(point: Point, unseen: float = 0.0) -> Spread:
             own = worst_row(term, law, float(measured.values[term]), is_flat)
             steps = np.maximum(steps, [abs(slope) * step for step in own[:: 1 if slope > 0 else -1]])
             if is_wide(term) and (rows := fewest_rows(law, term, is_flat)) < math.inf:
-                freedom = min(
-                    freedom, max(rows - 1, 1), influence.freedom() if isinstance(term, Curve) else math.inf
-                )
+                freedom = min(freedom, max(rows - 1, 1))
                 if is_flat and len(point.laws) == 1 and math.inf in map(abs, limits(term)):
                     variance = math.inf
-    if any(is_wide(term) for term in point.laws if not isinstance(term, Curve)):
+    if any(map(is_wide, point.laws)):
         pulls = influence.largest()
         steps = np.maximum(steps, [beyond_seen(point, seen) for seen in pulls])
         is_fragile = bool(max(seen[0] for seen in pulls) ** 2 > variance / 3)

@@ -66,11 +66,12 @@ def worst_row(term: Term, law: Law, value: float, is_flat: bool) -> tuple[float,
     return max(weight * (value - low), UNSEEN_ROW * _upset(term, law)), weight * (high - value)
 
 
-def _reads_only_chances(term: Term) -> bool:
+def _is_tame(term: Term) -> bool:
+    """A curve, or a loss of chances and outcomes: neither has a heavy tail of its own."""
     variables = base_variables([term])
-    return any(v.type.finite for v in variables) and all(
-        v.type.finite or v.type.limits == (0, 1) for v in variables
-    )
+    chances = [v for v in variables if v.type.limits == (0, 1)]
+    finite = [v for v in variables if v.type.finite]
+    return isinstance(term, Curve) or (bool(finite) and len(finite + chances) == len(variables))
 
 
 def beyond_seen(point: Point, pulls: Array) -> float:
@@ -79,8 +80,10 @@ def beyond_seen(point: Point, pulls: Array) -> float:
     A heavy tail holds more than that: as much as a power law fitted to it (Hill, 1975). That is reckoned
     from the second row, because a sample with one wild row has a wide interval already.
     """
+    if all(map(_is_tame, filter(is_wide, point.laws))):
+        return UNSEEN_ROW * float(pulls[0])
     worst = WORST_SEEN * float(pulls[0])
-    if len(pulls) < 8 or not pulls[-1] or all(map(_reads_only_chances, filter(is_wide, point.laws))):
+    if len(pulls) < 8 or not pulls[-1]:
         return worst
     heaviness = min(float(np.log(pulls[:-1] / pulls[-1]).mean()), 0.8)
     return max(worst, BEYOND_SEEN * heaviness / (1 - heaviness) * float(pulls[1]))

@@ -134,15 +134,6 @@ class Influence:
         few = math.isqrt(len(pulls) // 2) + 1
         return [np.maximum(-np.sort(np.partition(side, few - 1)[:few]), 0) for side in (pulls, -pulls)]
 
-    def freedom(self) -> float:
-        """Degrees of freedom for a variance that rests on a few rows (Satterthwaite, 1946)."""
-        drawn = [(sample, slopes**2) for sample, slopes in self.slopes.items() if not sample.exact]
-        second = sum(float(sample.squares @ squares) for sample, squares in drawn)
-        fourth = sum(
-            float(((sample.squares * squares) ** 2 / sample.count).sum()) for sample, squares in drawn
-        )
-        return 2 + 2 * second**2 / fourth if fourth else np.inf
-
     def variance(self) -> tuple[float, float]:
         """With Satterthwaite's degrees of freedom."""
         parts = [sample.variance(slopes) for sample, slopes in self.slopes.items()]
