@@ -110,3 +110,24 @@ def test_a_shift_spread_over_many_columns_is_not_shrunk_away():
         (answer,) = answers(f"{text}assume invariant P(y | e)\nclaim prevalence", old=old, new=new)
         errors.append(answer.value - truth.mean())
     assert abs(np.mean(errors)) < 0.03
+
+
+def test_a_level_published_as_zero_percent_may_still_count():
+    scenario = SCENARIOS["design: published rare level"]
+    for seed in range(4):
+        low, high = scenario.run(60_000, seed, ["prevalence"]).claims[0].interval
+        assert low < scenario.truth["prevalence"] < high
+
+
+def test_a_sure_models_unseen_mistake_is_allowed_for():
+    """One mistake in 400 rows would add 27.6 / 400 to the loss; none in 200 is likelier than not."""
+    y = np.arange(200) % 2
+    score = np.where(np.arange(200) < 10, 0.5, np.where(y, 1 - 1e-12, 1e-12))
+    (answer,) = answers("target new {}\nclaim log_loss", new={"y": y, "score": score})
+    assert answer.interval[1] > answer.value + 27.6 / 400
+
+
+def test_a_row_does_not_raise_its_own_weight_in_thin_strata():
+    scenario = SCENARIOS["label shift in thin strata"]
+    found = [scenario.run(8000, seed, ["sensitivity"]).claims[0].value for seed in range(30)]
+    assert np.mean(list(filter(None, found))) == pytest.approx(scenario.truth["sensitivity"], abs=0.018)

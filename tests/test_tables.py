@@ -5,10 +5,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import shiftspec
 from helpers import cli, faults, run, scored
 from shiftspec.language.printing import quoted
+from shiftspec.tables import counting
+from shiftspec.tables.formats import ParquetTable
 
 FRAME = pd.DataFrame(scored(60) | {"site": ["Z\u00fcrich", "Malm\u00f6", "Z\u00fcrich"] * 20})
 CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
@@ -101,7 +104,8 @@ def test_damage_is_named(tmp_path, kind):
     (tmp_path / "t.csv").write_text(text)
     result = cli("run", spec_for(tmp_path, "t.csv"))
     assert result.exit_code == 2
-    assert [word for word in ["t.csv", *words] if word not in result.output.replace("50,002", "50002")] == []
+    said = " ".join(result.output.replace("50,002", "50002").split())
+    assert [word for word in ["t.csv", *words] if word not in said] == []
 
 
 def test_a_repeated_key_is_refused(tmp_path):
@@ -125,4 +129,49 @@ def test_rows_that_shaped_the_model_cannot_evaluate_it():
     assert run(text, old=old, new=scored(100, 1) | {"patient": np.arange(100, 200)}).exit_status == 0
     assert "shares 10 clusters" in str(
         faults(run, text, old=old, new=scored(100, 1) | {"patient": np.arange(90, 190)})
+    )
+
+
+@pytest.fixture(scope="module")
+def large():
+    random, size = np.random.default_rng(0), 1_100_000
+    risk = np.where(np.arange(size) % 50 == 0, 0.3, random.beta(2, 3, size))
+    risk[:3] = 0, 1, np.nextafter(0.3, 0)
+    site = random.choice(["a", "B ", "c"], size)
+    return pd.DataFrame({"risk": risk, "y": (random.uniform(size=size) < risk) * 1.0, "site": site})
+
+
+def counted_in_engine(monkeypatch, path, claims):
+    """The answers, and whether no row of the file reached Python."""
+    scans = []
+    monkeypatch.setattr(counting, "ROWS_AT_ONCE", 900_000)
+    monkeypatch.setattr(
+        ParquetTable, "batches", lambda *args, read=ParquetTable.batches: scans.append(1) or read(*args)
+    )
+    text = f"""variable y: binary; variable site: category; model risk predicts y {{ threshold 0.3 }}
+        target new {{ data "{path}" where site != "c" }}; {claims}"""
+    return [answer.value for answer in run(text).claims], not scans
+
+
+@pytest.mark.parametrize("kind", ["float64", "float32"])
+def test_the_engine_counts_what_the_rows_hold(large, tmp_path, monkeypatch, kind):
+    large.astype({"risk": kind}).to_parquet(tmp_path / "t.parquet")
+    claims = "claim accuracy; claim P(risk > 0.3); claim brier; claim auroc; claim ece"
+    found, in_engine = counted_in_engine(monkeypatch, tmp_path / "t.parquet", claims)
+    rows = large[large.site != "c"]
+    risk = rows.risk.astype(kind)
+    expected = [((risk >= 0.3) == rows.y).mean(), (risk > 0.3).mean(), ((risk - rows.y) ** 2).mean()]
+    assert in_engine
+    assert found[:2] == pytest.approx(expected[:2], abs=1e-12)
+    assert found[2:4] == pytest.approx([expected[2], roc_auc_score(rows.y, risk)], abs=1e-5)
+
+
+def test_a_test_inside_a_cell_or_a_fault_sends_for_the_rows(large, tmp_path, monkeypatch):
+    large.to_parquet(path := tmp_path / "t.parquet")
+    found, in_engine = counted_in_engine(monkeypatch, path, "claim P(risk^2 > 0.2)")
+    assert not in_engine
+    assert found == pytest.approx([(large.risk[large.site != "c"] ** 2 > 0.2).mean()], abs=1e-12)
+    large.assign(risk=np.where(large.index == 1_000_000, 1.7, large.risk), site="a").to_parquet(path)
+    assert "row 1000001: `1.7`" in " ".join(
+        str(faults(counted_in_engine, monkeypatch, path, "claim brier")).split()
     )

@@ -13,7 +13,7 @@ from shiftspec.metrics.curves import CURVES
 from shiftspec.metrics.measure import conditions_of, weights_by_score
 
 UNSEEN_ROW = 0.5  # of the worst row possible, when the sample's own spread suggests a milder one
-WORST_SEEN, BEYOND_SEEN = 0.7, 1.15  # set by simulation
+WORST_SEEN, BEYOND_SEEN, UPSETS = 0.7, 1.15, (0.65, 0.5)  # set by simulation
 WIDEST_SCORED = 2.5  # no row is likely to reach the far end of a range wider than this
 VALUES_TRIED = 5000
 
@@ -49,9 +49,9 @@ def _upset(term: Term, law: Law) -> float:
     if not isinstance(term, Curve) or (upset := CURVES[term.name].upset) is None:
         return 0.0
     positive, negative = weights_by_score(term, law.rows)
-    return upset(
-        positive, negative, negative.sum() / (1 + rows_meeting(law, (op("not", term.label), *term.given)))
-    )
+    weight = negative.sum() / (1 + rows_meeting(law, (op("not", term.label), *term.given)))
+    is_modelled = bool((law.rows.weight < 0).any())  # an outcome model's variance allows for most of it
+    return UPSETS[is_modelled] * upset(positive, negative, weight)
 
 
 def worst_row(term: Term, law: Law, value: float, is_flat: bool) -> tuple[float, float]:
@@ -63,7 +63,7 @@ def worst_row(term: Term, law: Law, value: float, is_flat: bool) -> tuple[float,
         reach = _over_outcomes(term, law) if isinstance(term, Mean) and rows < math.inf else None
         low, high = reach or (value - least, value + least)
     weight = (1 if is_flat or rows < 1 else UNSEEN_ROW) / (rows + 1)
-    return max(weight * (value - low), UNSEEN_ROW * _upset(term, law)), weight * (high - value)
+    return max(weight * (value - low), _upset(term, law)), weight * (high - value)
 
 
 def _is_tame(term: Term) -> bool:

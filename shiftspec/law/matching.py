@@ -15,7 +15,7 @@ from shiftspec.law.sample import Evidence, Influence, Law, with_unmatched
 from shiftspec.law.unseen import unknown_column
 
 MOST_PAIRS = 20_000_000
-# Cells that the donor lacks only widen the interval, up to this share, and this many times 1 / sqrt(its rows).
+# Cells that the donor lacks only widen the interval, up to this share and this multiple of 1 / sqrt(rows).
 MOST_UNMATCHED, BY_CHANCE = 0.15, 2.1
 
 

@@ -1,6 +1,6 @@
 """One sample's files and joins, read into one digest."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import evolve
 
-from shiftspec.language.diagnostics import fault, listing
+from shiftspec.language.diagnostics import SpecError, fault, listing
 from shiftspec.language.expr import (
     base_variables,
     tests_in,
@@ -22,6 +22,7 @@ from shiftspec.tables import values
 from shiftspec.tables.binding import Binding
 from shiftspec.tables.demands import expressions_of
 from shiftspec.tables.digest import Digest, Lookup, Recipe, digested
+from shiftspec.tables.formats import ParquetTable
 from shiftspec.tables.levels import recoding
 from shiftspec.tables.table import BATCH_VALUES, Table
 
@@ -33,12 +34,32 @@ def _digests(recipe: Recipe, tables: Sequence[Table], progress: Progress | None)
         actual = {
             name: table.require(name, recipe.design.span) for name in recipe.headers or table.header[:1]
         }
+        if isinstance(table, ParquetTable) and (whole := _from_counts(recipe, table, actual, progress)):
+            yield whole
+            continue
         rows = max(BATCH_VALUES // max(2, len(actual)), *(len(lookup.keys) for lookup in recipe.lookups), 1)
         local = type(table).each_part is Table.each_part and progress is not None
         told = evolve(recipe, progress=partial(_tell, progress, table.label)) if local else recipe
         yield from table.each_part(
             list(dict.fromkeys(actual.values())), rows, partial(digested, told, actual), recipe.shrinks
         )
+
+
+def _from_counts(
+    recipe: Recipe, table: ParquetTable, actual: Mapping[str, str], progress: Progress | None
+) -> Digest | None:
+    from shiftspec.tables.counting import NeedsRows, counted
+
+    whole = None
+    try:
+        for part in counted(recipe, table, actual):
+            whole = _merged([whole, part]) if whole else part
+            if whole.tally["rows"] > FEW_ROWS:
+                whole.compress(recipe.tests)
+            _tell(progress, table.label, whole.tally["read"])
+    except (NeedsRows, SpecError):
+        return None
+    return whole if whole and whole.tally["rows"] > FEW_ROWS else None
 
 
 def _tell(progress: Progress | None, label: str, rows: int) -> None:
