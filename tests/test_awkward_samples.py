@@ -131,3 +131,12 @@ def test_a_row_does_not_raise_its_own_weight_in_thin_strata():
     scenario = SCENARIOS["label shift in thin strata"]
     found = [scenario.run(8000, seed, ["sensitivity"]).claims[0].value for seed in range(30)]
     assert np.mean(list(filter(None, found))) == pytest.approx(scenario.truth["sensitivity"], abs=0.018)
+
+
+def test_a_rate_within_the_assumed_slack_holds_with_rows_as_without():
+    random = np.random.default_rng(0)
+    text = """source old {}; target new {}; assume invariant P(score | y) within ratio 1.2
+        claim invariant sensitivity within ratio 1.2; claim invariant sensitivity within ratio 1.05"""
+    new = {"score": scores_of(random, 1000, 0.5)["score"]}
+    found = answers(text, old=scores_of(random, 1000, 0.3), new=new)
+    assert [answer.outcome for answer in found] == ["holds", "open"]

@@ -15,7 +15,6 @@ from shiftspec.plugin import (
     Factor,
     Law,
     Plan,
-    Rows,
     Sample,
     Samples,
     Take,
@@ -67,8 +66,7 @@ def with_lookalikes(upstream: Law, donor: Sample, step: Take, lacking: Sequence[
     theirs, mine = (model.margins(s.rows)[:, 0] + 1e-6 * random.normal(size=len(s)) for s in (pool, donor))
     order = np.argsort(theirs)
     match = order[np.searchsorted(theirs[order], mine).clip(max=len(order) - 1)]
-    columns = {**donor.rows.columns, **pool.rows.take(match, lacking).columns}
-    return evolve(donor, rows=Rows(columns, donor.weight), whole=donor.whole or donor)
+    return donor.with_columns(pool.rows.take(match, lacking).columns)
 
 
 def doubly_robust(upstream: Law, donor: Sample, step: Take, plan: Plan, seed: int) -> Law:

@@ -45,9 +45,8 @@ def with_slack(mixes: Sequence[Mix], step: Unmix, plan: Plan, slack: Slack) -> W
         law = Law(
             cells, lambda gradient, influence: channel.pull(gradient[index], influence), channel.evidence
         )
-    if (
-        slack.kind == "tv"
-    ):  # mass may move to values never seen, whose features could be any that occur in the stratum
+    # mass may move to values never seen, whose features could be any that occur in the stratum
+    if slack.kind == "tv":
         whole = padded(law, groups, copies=width)
         extra = whole.rows.take(slice(len(law.rows), None))
         stratum = places_in(

@@ -3,10 +3,10 @@ moments.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from attrs import evolve
+from attrs import evolve, frozen
 
 from shiftspec.plugin import (
     Array,
@@ -93,94 +93,94 @@ def _breaks(laws: Sequence[Law], guess: Array, step: Unmix, plan: Plan, seed: in
     return [columns[:, shown] for columns in found]
 
 
-def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, seed: int) -> Law:
-    sample, signal = as_sample(channel), step.equations[0].signal
-    weight, laws = channel.rows.weight, (channel, seen)
-    # The signal counts through its best guess at the hidden values.
-    if all(expr.type.finite for expr in step.hidden):
-        values, codes = merged(channel.rows, step.hidden)
-        model = classify(sample, codes, len(values), [*signal, *step.strata], signal[:1], seed)
-        hidden, guesses, real = (
-            np.eye(len(values))[codes, 1:],
-            [model.own()[:, 1:], model(seen.rows)[:, 1:]],
-            False,
-        )
-    else:
-        hidden, real = (
-            Encoder(step.hidden, (), [channel.rows])(channel.rows, slice(None)).T.astype(np.float64),
-            True,
-        )
-        guess = regress(sample, list(hidden.T), [*signal, *step.strata], signal[:1], seed)
-        guesses = [guess.own_margins(), guess.margins(seen.rows)]
-    encoder = Encoder(step.strata, (), [law.rows for law in laws])
-    strata = [encoder(law.rows, slice(None)).T.astype(np.float64) for law in laws]
+def _bent(columns: Array, like: Array, weight: Array, pieces: int, which: Array | None = None) -> Array:
+    levels = np.linspace(0.001, 0.999, pieces + 1)
+    parts = [
+        _spline(column, weighted_quantiles(reference, np.abs(weight), levels))
+        if which is None or which[k]
+        else column[:, None]
+        for k, (column, reference) in enumerate(zip(columns.T, like.T, strict=True))
+    ]
+    return np.hstack([np.zeros((len(columns), 0)), *parts]).astype(np.float64)
 
-    breaks = _breaks(laws, guesses[1], step, plan, seed)
 
-    def bent(columns: Array, like: Array, pieces: int, which: Array | None = None) -> Array:
-        levels = np.linspace(0.001, 0.999, pieces + 1)
-        parts = [
-            _spline(column, weighted_quantiles(reference, np.abs(weight), levels))
-            if which is None or which[k]
-            else column[:, None]
-            for k, (column, reference) in enumerate(zip(columns.T, like.T, strict=True))
-        ]
-        return np.hstack([np.zeros((len(columns), 0)), *parts]).astype(np.float64)
+@frozen(eq=False)
+class _Sieve:
+    """The signal counts through its best guess at the hidden values, in the channel and in what is seen."""
 
-    def system(pieces: int) -> tuple[Array, Array, Array]:
-        places = [
-            np.hstack([bent(part, strata[0], pieces, encoder.is_real), more])
-            for part, more in zip(strata, breaks, strict=True)
-        ]
-        basis = _products(bent(hidden, hidden, pieces) if real else hidden, places[0])
-        mine, theirs = (
-            _products(bent(g, guesses[0], pieces + 2) if real else g, part)
-            for g, part in zip(guesses, places, strict=True)
-        )
-        return basis, mine, theirs
+    channel: Law
+    seen: Law
+    step: Unmix
+    plan: Plan
+    seed: int
 
-    sizes = [law.effective_size for law in laws]
-    for pieces in (
-        (1, 2, 4) if real else (2 * int(np.searchsorted(ROWS_FOR_BENDS, sample.size / strata[0].shape[1])),)
-    ):
-        basis, features, seen_features = system(pieces)
-        wanted, basis = (
-            seen.rows.weight @ seen_features / seen.rows.weight.sum(),
-            basis @ whitening(basis, weight).T,
-        )
-        equations = basis, features, wanted, whitening(features, weight)
-        if not real:
-            mix = density_ratio(sample, as_sample(seen), step.strata, seed)
-            found = _with_every_value(linear_tilt(channel, mix, *equations), codes)
-            break
-        found = tilt(channel, *equations)
-        # Weigh the equations by their noise, and take a richer tilt while some are left unmet (Hansen, 1982).
-        noise = np.vstack(
-            [
-                features * (found.ratio * np.sqrt(np.abs(weight) * weight.sum() / sizes[0]))[:, None],
-                (seen_features - wanted)
-                * np.sqrt(np.abs(seen.rows.weight) / seen.rows.weight.sum() / sizes[1])[:, None],
-            ]
-        )
-        metric = whitening(noise, np.ones(len(noise))) / np.sqrt(len(noise))
-        spare = len(metric) - basis.shape[1]
-        if (
-            spare <= 0
-            or quantiles.chi_square_tail(
-                float(((metric @ (wanted - (weight * found.ratio) @ features)) ** 2).sum()), spare
+    def places(self, guess: Array) -> tuple[Callable[[int], list[Array]], int]:
+        """Each law's terms in the strata, in so many pieces; and the strata's columns."""
+        laws = self.channel, self.seen
+        encoder = Encoder(self.step.strata, (), [law.rows for law in laws])
+        strata = [encoder(law.rows, slice(None)).T.astype(np.float64) for law in laws]
+        breaks = _breaks(laws, guess, self.step, self.plan, self.seed)
+        return lambda pieces: [
+            np.hstack([_bent(own, strata[0], self.channel.rows.weight, pieces, encoder.is_real), more])
+            for own, more in zip(strata, breaks, strict=True)
+        ], strata[0].shape[1]
+
+    def equations(
+        self, hidden: Array, guesses: Sequence[Array], places: Sequence[Array]
+    ) -> tuple[tuple[Array, Array, Array, Array], Array]:
+        """What a tilt needs, and the features of the rows seen less their means."""
+        weight, basis = self.channel.rows.weight, _products(hidden, places[0])
+        mine, theirs = map(_products, guesses, places)
+        wanted = self.seen.rows.weight @ theirs / self.seen.rows.weight.sum()
+        return (basis @ whitening(basis, weight).T, mine, wanted, whitening(mine, weight)), theirs - wanted
+
+    def of_levels(self) -> tuple[Tilt, Array]:
+        sample, step, signal = as_sample(self.channel), self.step, self.step.equations[0].signal
+        values, codes = merged(self.channel.rows, step.hidden)
+        model = classify(sample, codes, len(values), [*signal, *step.strata], signal[:1], self.seed)
+        guesses = model.own()[:, 1:], model(self.seen.rows)[:, 1:]
+        places, width = self.places(guesses[1])
+        pieces = 2 * int(np.searchsorted(ROWS_FOR_BENDS, sample.size / width))
+        equations, centred = self.equations(np.eye(len(values))[codes, 1:], guesses, places(pieces))
+        start = density_ratio(sample, as_sample(self.seen), step.strata, self.seed)
+        return _with_every_value(linear_tilt(self.channel, start, *equations), codes), centred
+
+    def of_numbers(self) -> tuple[Tilt, Array]:
+        rows, step, signal = self.channel.rows, self.step, self.step.equations[0].signal
+        hidden = Encoder(step.hidden, (), [rows])(rows, slice(None)).T.astype(np.float64)
+        given = [*signal, *step.strata]
+        model = regress(as_sample(self.channel), list(hidden.T), given, signal[:1], self.seed)
+        guesses = model.own_margins(), model.margins(self.seen.rows)
+        places = self.places(guesses[1])[0]
+        for pieces in 1, 2, 4:
+            bent = [_bent(guess, guesses[0], rows.weight, pieces + 2) for guess in guesses]
+            equations, centred = self.equations(
+                _bent(hidden, hidden, rows.weight, pieces), bent, places(pieces)
             )
-            > FITS_WELL
-        ):
-            break
+            if self.meets_all(found := tilt(self.channel, *equations), equations[2], centred):
+                break
+        return found, centred
+
+    def meets_all(self, found: Tilt, wanted: Array, centred: Array) -> bool:
+        """Whether the spare equations are met too, within their noise (Hansen, 1982)."""
+        mine, theirs = self.channel.rows.weight, self.seen.rows.weight
+        lent = found.ratio * np.sqrt(np.abs(mine) * mine.sum() / self.channel.effective_size)
+        shown = np.sqrt(np.abs(theirs) / theirs.sum() / self.seen.effective_size)
+        noise = np.vstack([found.features * lent[:, None], centred * shown[:, None]])
+        metric = whitening(noise, np.ones(len(noise))) / np.sqrt(len(noise))
+        misses = metric @ (wanted - (mine * found.ratio) @ found.features)
+        spare = len(metric) - found.basis.shape[1]
+        return spare <= 0 or quantiles.chi_square_tail(float(misses @ misses), spare) > FITS_WELL
+
+
+def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, seed: int) -> Law:
+    sieve = _Sieve(channel, seen, step, plan, seed)
+    found, centred = sieve.of_levels() if all(e.type.finite for e in step.hidden) else sieve.of_numbers()
 
     def pullback(gradient: Array, influence: Influence) -> None:
         prices = found.prices(gradient)
         found.pull_base(gradient, prices, influence)
-        seen.pull((seen_features - wanted) @ prices / seen.rows.weight.sum(), influence)
+        seen.pull(centred @ prices / seen.rows.weight.sum(), influence)
 
-    return Law(
-        found.rows(plan.keep),
-        pullback,
-        found.evidence,
-        notes=(CAVEAT.format(show_all([*step.hidden, *step.strata])),),
-    )
+    note = CAVEAT.format(show_all([*step.hidden, *step.strata]))
+    return Law(found.rows(plan.keep), pullback, found.evidence, notes=(note,))

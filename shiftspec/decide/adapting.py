@@ -14,7 +14,6 @@ from attrs import frozen
 from shiftspec.decide.information import information_of
 from shiftspec.decide.periods import apart
 from shiftspec.decide.study import Study, remembered
-from shiftspec.estimate.evaluation import NO_ESTIMATE
 from shiftspec.findings import Identified
 from shiftspec.identify.planner import Route
 from shiftspec.identify.questions import Question, questions_of
@@ -22,7 +21,7 @@ from shiftspec.language.expr import Const, Expr, Mean, Number, base_variables, o
 from shiftspec.language.resolve import refitted
 from shiftspec.language.spec import Assumption, Claim, Factor, Model
 from shiftspec.law.rows import weighted_quantiles
-from shiftspec.law.sample import Only, rows_meeting
+from shiftspec.law.sample import rows_meeting
 from shiftspec.learn.corrections import Table, recalibration
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.space import space_for
@@ -49,12 +48,9 @@ def joint_of(model: Model) -> Expr:
 
 
 def fitted_recalibration(study: Study, base: Model) -> tuple[Any, Route]:
-    routes = study.answerer.judge.planner.routes(joint_of(base))
-    for route in routes:
-        with suppress(*NO_ESTIMATE):
-            fit = study.executor.fit(route.distinct_plans[0])
-            if (law := fit.worlds.centre if isinstance(fit.worlds, Only) else fit.covered) is not None:
-                return recalibration(base, law.rows, min(rows_meeting(law, ()), 1e7)), route
+    for route, fit in study.answerer.fits_for(joint_of(base), loose=False):
+        if law := fit.best_guess:
+            return recalibration(base, law.rows, min(rows_meeting(law, ()), 1e7)), route
     raise CannotAdapt(
         f"the spec and the data do not identify the target's P({base.outcome.name} | {base.name})"
     )
@@ -101,9 +97,8 @@ def _best_threshold(study: Study, model: Model) -> Number | None:
         for threshold in (t for t in thresholds if t not in worst):
             trial = study.respecified(refitted(study.spec, {model.name: threshold}))
             if study.samples is not None:
-                vars(trial)["executor"] = (
-                    study.executor
-                )  # fits keep the score itself, so they serve every threshold
+                # fits keep the score itself, so they serve every threshold
+                vars(trial)["executor"] = study.executor
             found = trial.range_of(_objective(trial, model.name))
             worst[threshold] = round(found[0][1], 10) if found else math.inf
 

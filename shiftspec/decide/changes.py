@@ -11,7 +11,6 @@ import numpy as np
 from attrs import evolve
 
 from shiftspec.decide.study import Study
-from shiftspec.decide.yardsticks import showing
 from shiftspec.estimate.contrasts import Contrast, thinned
 from shiftspec.estimate.evaluation import NO_ESTIMATE, estimate
 from shiftspec.estimate.extremes import Point
@@ -123,14 +122,14 @@ def _slopes(study: Study) -> Iterator[tuple[str, tuple[Figure, Figure]]]:
             op("-", mean(op("*", x, y)), op("*", mean(x), mean(y))),
             op("-", mean(op("*", x, x)), op("*", mean(x), mean(x))),
         )
-        if showing(study, "source", [x, y]) and showing(study, "target", [x, y]):
+        if study.showing("source", [x, y]) and study.showing("target", [x, y]):
             old, new = (study.answerer.figure(moved_to(slope, role), ()) for role in ("source", "target"))
             if old and new:
                 yield f"{y.name} on {x.name}", (old, new)
 
 
 def comparison(study: Study) -> Comparison | None:
-    source, target = showing(study, "source", ()), showing(study, "target", ())
+    source, target = study.showing("source", ()), study.showing("target", ())
     if source is None or target is None:
         return None
     shared = [
@@ -138,8 +137,8 @@ def comparison(study: Study) -> Comparison | None:
         for v in base_variables(study.spec.variables.values())
         if v.type.kind != "date"
         and v != study.setting.target.split  # each part differs in that by definition
-        and showing(study, "source", [v]) is source
-        and showing(study, "target", [v]) is target
+        and study.showing("source", [v]) is source
+        and study.showing("target", [v]) is target
     ]
     shared += [
         m.output
@@ -191,7 +190,7 @@ def change_in(study: Study, question: Question) -> Change | None:
         or setting.outcomes.isdisjoint(needed := base_variables([quantity]))
     ):
         return None
-    source, target = showing(study, "source", needed), showing(study, "target", needed)
+    source, target = study.showing("source", needed), study.showing("target", needed)
     if source is None or target is None:
         return None
     old, new = (

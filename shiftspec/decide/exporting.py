@@ -7,12 +7,11 @@ import numpy as np
 
 from shiftspec.decide.adapting import CannotAdapt, adapted, fitted_recalibration, joint_of
 from shiftspec.decide.study import Study
-from shiftspec.estimate.evaluation import NO_ESTIMATE
 from shiftspec.estimate.execution import Fit
 from shiftspec.estimate.support import SEED
 from shiftspec.language.expr import Expr, Variable, base_variables
 from shiftspec.language.spec import Model
-from shiftspec.law.rows import Array, Rows, is_blank
+from shiftspec.law.rows import Array, Rows
 from shiftspec.law.sample import Sample
 from shiftspec.learn.familiarity import Unfamiliarity
 
@@ -29,12 +28,9 @@ def _on_whole(sample: Sample, values: Array, otherwise: float) -> Array:
 
 
 def _transport(study: Study) -> Fit | None:
-    for model in study.spec.models.values():
-        for route in study.answerer.judge.planner.routes(joint_of(model), loose=True):
-            with suppress(*NO_ESTIMATE):
-                if route.uses and not model.adaptation:
-                    return study.executor.fit(route.distinct_plans[0])
-    return None
+    joints = (joint_of(model) for model in study.spec.models.values() if not model.adaptation)
+    found = (pair for joint in joints for pair in study.answerer.fits_for(joint, loose=True))
+    return next((fit for route, fit in found if route.uses), None)
 
 
 def _scores(name: str, model: Model, values: Array) -> Columns:
@@ -137,15 +133,8 @@ def row_results(study: Study, labels: int) -> Mapping[str, Columns]:
                 if fit and fit.gap and fit.rows and fit.rows.name == name
                 else np.zeros(len(sample), bool)
             )
-            unlabelled = np.logical_or.reduce(
-                [
-                    np.zeros(len(sample), bool),
-                    *(
-                        is_blank(v, sample.rows[v]) if v in seen.variables else np.ones(len(sample), bool)
-                        for v in setting.outcomes
-                    ),
-                ]
-            )
+            is_recorded = setting.outcomes <= set(seen.variables)
+            unlabelled = sample.rows.blank_in(setting.outcomes) if is_recorded else np.ones(len(sample), bool)
             chances = [c for key, c in scores.items() if "_corrected" in key and 0 <= c.min() <= c.max() <= 1]
             chance = sampling_chances(
                 in_gap,

@@ -18,7 +18,7 @@ from shiftspec.language.arithmetic import limits
 from shiftspec.language.expr import Mean, base_variables
 from shiftspec.language.printing import day
 from shiftspec.language.spec import MissingAtRandom
-from shiftspec.law.rows import Array, is_blank
+from shiftspec.law.rows import Array
 
 BETS = 2.0 ** np.arange(-8, 2.5, 0.75)
 MOST_STARTS = 200
@@ -80,7 +80,7 @@ def monitors(study: Study, question: Question, source: Ends | None) -> dict[obje
     if sample.cluster is not None or not np.allclose(sample.weight, sample.count):
         return {}
     rows, periods = sample.rows, sample.rows[split].astype(np.intp)
-    blank = np.logical_or.reduce([np.zeros(len(rows), bool), *(is_blank(v, rows[v]) for v in seen.blank)])
+    blank = rows.blank_in(seen.blank)
     excused = any(
         isinstance(a.body, MissingAtRandom) and not a.body.given and not a.body.slack
         for a in study.setting.assumptions

@@ -1,14 +1,11 @@
 """What the report page shows beyond the claims: standard metrics, curves, and overlap."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from shiftspec.decide.adapting import joint_of
 from shiftspec.decide.study import Study
-from shiftspec.decide.yardsticks import showing
-from shiftspec.estimate.evaluation import NO_ESTIMATE
 from shiftspec.estimate.execution import Fit
 from shiftspec.findings import Answer, Histogram, Points, Profile
 from shiftspec.identify.questions import questions_of
@@ -110,14 +107,11 @@ def _curves(model: Model, rows: Rows) -> dict[str, Points]:
 
 def _fit_in(study: Study, model: Model, role: str) -> Fit | None:
     joint = moved_to(joint_of(model), "source") if role == "source" else joint_of(model)
-    for route in study.answerer.judge.planner.routes(joint, loose=role == "target"):
-        with suppress(*NO_ESTIMATE):
-            return study.executor.fit(route.distinct_plans[0])
-    return None
+    return next((fit for _, fit in study.answerer.fits_for(joint, loose=role == "target")), None)
 
 
 def _histograms(study: Study, model: Model, fit: Fit | None) -> Iterator[Histogram]:
-    source, target = showing(study, "source", ()), showing(study, "target", ())
+    source, target = study.showing("source", ()), study.showing("target", ())
     if source is None or target is None:
         return
     in_gap = fit.gap.mask if fit and fit.gap and fit.rows is target else np.zeros(len(target), bool)
@@ -170,7 +164,7 @@ def profile_of(study: Study, model: Model) -> Profile:
         if role == "target" or study.spec.source
     }
     for role, fit in fits.items():
-        law = fit and (fit.worlds.centre if isinstance(fit.worlds, Only) else fit.covered)
+        law = fit and fit.best_guess
         if (
             fit
             and law

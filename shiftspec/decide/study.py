@@ -1,6 +1,6 @@
 """One source and one target, with or without their rows: the thing that questions are put to."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
@@ -10,9 +10,10 @@ from shiftspec.findings import Answer, AssumptionStatus, Ends, Undecided
 from shiftspec.identify.implications import implications, status_before_testing
 from shiftspec.identify.judge import Judge
 from shiftspec.identify.questions import Question
+from shiftspec.language.expr import Expr, base_variables
 from shiftspec.language.spec import Spec
 from shiftspec.plan import Setting, setting_for
-from shiftspec.worlds.budget import Allowance
+from shiftspec.worlds.budget import Allowance, Seconds
 
 if TYPE_CHECKING:
     from shiftspec.estimate.answers import Answerer
@@ -81,13 +82,30 @@ class Study:
 
     def answer(self, question: Question) -> Answer:
         answer = self.judge.blank_answer(question, Undecided("the search reached its limit of work"))
-        with Allowance(60):
+        with Allowance(Seconds.CLAIM):
             answer = (self.judge if self.samples is None else self.answerer).answer(question)
         return evolve(answer, group={**self.group, **answer.group})
 
     def range_of(self, question: Question) -> tuple[Ends, Ends] | None:
         """Bounds and interval, for trying out variations."""
         return (self.judge if self.samples is None else self.answerer).range_of(question)
+
+    def showing(self, role: str, exprs: Sequence[Expr], selection: Sequence[Expr] = ()) -> "Sample | None":
+        """A sample that records these in every row, and was selected on nothing outside `selection`."""
+        for seen in self.setting.observations:
+            sample = (self.samples or {}).get(seen.name)
+            complete = set(seen.blank).isdisjoint(base_variables(exprs)) and set(
+                base_variables(exprs)
+            ) <= set(base_variables(seen.variables))
+            if (
+                seen.role == role
+                and sample is not None
+                and complete
+                and set(seen.selected_on) <= set(selection)
+                and all(map(sample.rows.has, exprs))
+            ):
+                return sample
+        return None
 
     def varied(
         self, setting: Setting | None = None, samples: "Mapping[str, Sample] | None" = None

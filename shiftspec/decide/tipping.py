@@ -21,7 +21,7 @@ from shiftspec.language.spec import (
     Slack,
 )
 from shiftspec.plan import Setting
-from shiftspec.worlds.budget import Allowance
+from shiftspec.worlds.budget import Allowance, Seconds
 
 MOST_ASSUMPTIONS = 6
 WIDEST = 1000  # a ratio or odds past this says nothing any more
@@ -167,7 +167,7 @@ def with_tipping_points(study: Study, question: Question, answer: Answer) -> Ans
     for assumption in answer.reasoning.uses[:MOST_ASSUMPTIONS]:
         for way in loosenings(study.setting, assumption):
             point = None
-            with Allowance(8):
+            with Allowance(Seconds.TIPPING_POINT):
                 point = _point(study, question, answer, *way)
             points += [point] if point else []
             lacking += [] if point else [f"`{way[0]}`"]

@@ -10,7 +10,7 @@ from shiftspec.decide.study import Study, remembered
 from shiftspec.estimate.contrasts import Contrast
 from shiftspec.findings import TippingPoint, Yardstick
 from shiftspec.identify.slackening import Kind, least
-from shiftspec.language.expr import Expr, base_variables
+from shiftspec.language.expr import Expr
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Assumption, Factor, Invariance, Slack
 from shiftspec.law.rows import Array, Rows, expit, logit
@@ -20,24 +20,6 @@ from shiftspec.learn.fitting import Training, classify
 
 ROWS = 4000
 MOST_COVARIATES = 30
-
-
-def showing(study: Study, role: str, exprs: Sequence[Expr], selection: Sequence[Expr] = ()) -> Sample | None:
-    """A sample that records these in every row, and was selected on nothing outside `selection`."""
-    for seen in study.setting.observations:
-        sample = (study.samples or {}).get(seen.name)
-        complete = set(seen.blank).isdisjoint(base_variables(exprs)) and set(base_variables(exprs)) <= set(
-            base_variables(seen.variables)
-        )
-        if (
-            seen.role == role
-            and sample is not None
-            and complete
-            and set(seen.selected_on) <= set(selection)
-            and all(map(sample.rows.has, exprs))
-        ):
-            return sample
-    return None
 
 
 def _few(sample: Sample) -> Sample:
@@ -69,8 +51,8 @@ def _omissions(study: Study, factor: Factor, kind: Kind) -> Iterator[Yardstick]:
     By how much?
     """
     source, target = (
-        showing(study, "source", factor.variables, factor.given),
-        showing(study, "target", factor.given),
+        study.showing("source", factor.variables, factor.given),
+        study.showing("target", factor.given),
     )
     outcome = next((expr for expr in factor.of if expr.type.finite), None)
     if source is None or target is None or outcome is None or not factor.given:

@@ -10,11 +10,12 @@ from attrs import evolve
 from shiftspec.estimate.blanks import without_blanks
 from shiftspec.estimate.checking import Checked
 from shiftspec.estimate.evaluation import NO_ESTIMATE, Estimate, Refusal, estimate
-from shiftspec.estimate.execution import Executor
+from shiftspec.estimate.execution import Executor, Fit
 from shiftspec.estimate.powered import with_unlabelled_rows
 from shiftspec.estimate.registry import Choice, PluginFault
 from shiftspec.estimate.reshaping import Unsupported
-from shiftspec.estimate.unidentified import as_bounds, outer_range, without_a_route
+from shiftspec.estimate.routeless import outer_range, without_a_route
+from shiftspec.estimate.unidentified import as_bounds
 from shiftspec.findings import (
     Alternative,
     Answer,
@@ -26,6 +27,7 @@ from shiftspec.findings import (
     Undecided,
     outcome_of,
 )
+from shiftspec.identify.carrying import proof_for_a_rate
 from shiftspec.identify.explain import reasoning
 from shiftspec.identify.judge import Judge
 from shiftspec.identify.planner import Route
@@ -132,6 +134,10 @@ class Answerer:
             and (answer.outcome is None or answer.interval)
         ):
             answer = evolve(answer, outcome=outcome_of(question.requirement, *ends))
+        if answer.outcome == "open" and not answer.gap:
+            proof = proof_for_a_rate(self.judge.planner, question)
+            if proof and set(proof.reasoning.uses) <= set(answer.reasoning.uses):
+                answer = evolve(answer, outcome="holds", notes=(*answer.notes, *proof.reasoning.steps))
         return evolve(answer, source=answer.source or self.figure(question.in_source, question.conditions))
 
     def within_stated_range(self, quantity: Expr, answer: Answer) -> Answer:
@@ -182,6 +188,12 @@ class Answerer:
                 if (found := estimate(self.executor, route, conditions)).is_point:
                     return Figure(found.bounds[0], found.interval)
         return None
+
+    def fits_for(self, quantity: Expr, loose: bool) -> Iterator[tuple[Route, Fit]]:
+        """Of a quantity that needs one law, by each route that the samples can bear."""
+        for route in self.judge.planner.routes(quantity, loose):
+            with suppress(*NO_ESTIMATE):
+                yield route, self.executor.fit(route.distinct_plans[0])
 
     def range_of(self, question: Question) -> tuple[Ends, Ends] | None:
         """The bounds and the interval alone, with no account of them."""

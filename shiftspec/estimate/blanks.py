@@ -13,7 +13,6 @@ from attrs import evolve
 from shiftspec.language.expr import base_variables
 from shiftspec.language.spec import Assumption, Invariance, Slack
 from shiftspec.law import quantiles
-from shiftspec.law.rows import is_blank
 from shiftspec.law.sample import Sample
 from shiftspec.plan import Observation, Setting
 
@@ -47,7 +46,7 @@ def without_blanks(
                 continue
             given = body.factor.given
             if set(seen.blank) <= set(given) and all(e.type.finite and sample.rows.has(e) for e in given):
-                blank = np.any([is_blank(v, sample.rows[v]) for v in seen.blank], axis=0)
+                blank = sample.rows.blank_in(seen.blank)
                 complete = evolve(seen, blank=(), selected_on=given)
                 others = (other for other in setting.observations if other.role == "target")
                 return (

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from attrs import evolve, frozen
 
-from shiftspec.language.expr import Expr, equals
-from shiftspec.language.printing import day, show
+from shiftspec.language.expr import Expr
 from shiftspec.law.rows import Array, Rows
 
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -30,18 +29,6 @@ class Side:
 
 def depth_in(sides: Sequence[Side], rows: Rows) -> Array:
     return np.asarray(np.minimum.reduce([side.depth(rows) for side in sides]))
-
-
-def describe(sides: Sequence[Side], depth: float) -> str:
-    words = []
-    for side in sides:
-        cut = side.cut + side.sign * side.scale * depth
-        if side.expr.type.finite:
-            words.append(show(equals(side.expr, int(side.cut))))
-        elif np.isfinite(cut):
-            value = f'"{day(cut)}"' if side.expr.type.kind == "date" else f"{cut:.6g}"
-            words.append(f"{show(side.expr)} {'>' if side.sign > 0 else '<'} {value}")
-    return " and ".join(words) or f"not missing({show(sides[0].expr)})"
 
 
 def sides_of(given: Sequence[Expr], source: Rows, target: Rows) -> list[Side]:

@@ -20,7 +20,6 @@ from shiftspec.language.diagnostics import Span, listing
 from shiftspec.language.expr import base_variables
 from shiftspec.language.printing import show, show_all
 from shiftspec.language.spec import Assumption, Domain, Fact, Invariance, KnownLaw, Slack
-from shiftspec.law.rows import is_blank
 from shiftspec.law.sample import Sample
 from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting
@@ -76,11 +75,7 @@ def _of_implication(executor: Executor, implication: Implication) -> Iterator[Ch
             for v in executor.blank.get(str(step.origin), ())
             if v in base_variables(factor.of) and v not in step.complete
         ]
-        recorded = [
-            s.subset(~np.logical_or.reduce([is_blank(v, s.rows[v]) for v in unknown]))
-            for s in samples
-            if unknown
-        ]
+        recorded = [s.subset(~s.rows.blank_in(unknown)) for s in samples if unknown]
         yield made(
             Contrast(samples[0], samples[1], factor, implication.hints, singly, unknown).rejects,
             f"the law of {show_all(factor.of)}{given} differs between {samples[0].name} and "
@@ -168,9 +163,7 @@ def _of_domains(executor: Executor) -> Iterator[Check]:
         for seen in (seen for seen in drawn if seen.role == domain.role):
             sample = executor.drawn[seen.name]
             for line in (line for line in domain.supports if sample.rows.has(line.condition)):
-                known = ~np.logical_or.reduce(
-                    [is_blank(v, sample.rows[v]) for v in base_variables([line.condition])]
-                )
+                known = ~sample.rows.blank_in(base_variables([line.condition]))
                 if outside := round(sample.count[known & ~sample.rows.mask([line.condition])].sum()):
                     yield Check(
                         lambda *_: True,

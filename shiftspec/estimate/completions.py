@@ -7,7 +7,7 @@ from attrs import evolve
 
 from shiftspec.language.expr import Expr, Variable, base_variables
 from shiftspec.law.cells import condensed
-from shiftspec.law.rows import UNKNOWN, Array, Rows, first_of_each, is_blank
+from shiftspec.law.rows import UNKNOWN, Array, Rows, first_of_each
 from shiftspec.law.sample import Influence, Law, Only, Sample, Worlds, normalised
 from shiftspec.law.unseen import FAR, candidate_values, is_unknown, turning_points, unknown_column
 
@@ -72,13 +72,11 @@ def with_unknowns(sample: Sample, exprs: Iterable[Expr], blank: Collection[Varia
     """What is computed from an unknown value is unknown."""
     rows, columns = sample.rows, {}
     for expr in (expr for expr in exprs if expr not in rows.columns and rows.has(expr)):
-        if lacking := [is_blank(v, rows[v]) for v in base_variables([expr]) if v in blank]:
+        if lacking := [v for v in base_variables([expr]) if v in blank]:
             columns[expr] = np.where(
-                np.any(lacking, axis=0), UNKNOWN if expr.type.finite else np.nan, rows[expr]
+                rows.blank_in(lacking), UNKNOWN if expr.type.finite else np.nan, rows[expr]
             )
-    if not columns:
-        return sample
-    return evolve(sample, rows=Rows({**rows.columns, **columns}, sample.weight), whole=sample.whole or sample)
+    return sample.with_columns(columns) if columns else sample
 
 
 def as_they_are(

@@ -18,7 +18,7 @@ from shiftspec.language.expr import Expr
 from shiftspec.language.spec import Factor, Slack
 from shiftspec.law import quantiles
 from shiftspec.law.cells import comparable
-from shiftspec.law.rows import Array, expit, is_blank, share, shared_groups, weighted_quantiles
+from shiftspec.law.rows import Array, expit, share, shared_groups, weighted_quantiles
 from shiftspec.law.sample import Influence, Sample
 from shiftspec.law.slack import band
 from shiftspec.learn.fitting import classify, discriminate, training_rows
@@ -139,10 +139,7 @@ class Contrast:
     @cached_property
     def fitted(self) -> list[tuple[Sequence[Array], tuple[int, ...], Pair, Pair]]:
         """For each event: where it happens, the directions in which to test it, and its chances."""
-        blank = [
-            np.logical_or.reduce([np.zeros(len(s), bool), *(is_blank(v, s.rows[v]) for v in self.unknown)])
-            for s in self.samples
-        ]
+        blank = [s.rows.blank_in(self.unknown) for s in self.samples]
         found: list[tuple[Sequence[Array], tuple[int, ...], Pair, Pair]] = []
         for event in events_of(
             self.factor.of, self.samples, MOST_EVENTS if self.is_finite else MOST_FITTED_EVENTS, self.singly

@@ -8,7 +8,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from shiftspec.estimate.execution import Executor, Fit
-from shiftspec.estimate.extremes import Point, extreme, is_a_ratio, is_kinked, runs_away
+from shiftspec.estimate.extremes import Point, extreme, is_a_ratio, runs_away
 from shiftspec.estimate.intervals import Spread, level_for, spread_of
 from shiftspec.estimate.registry import Choice, PluginFault, declines
 from shiftspec.findings import Ends
@@ -19,6 +19,7 @@ from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import Array
 from shiftspec.law.sample import Only, Worlds, rows_meeting
 from shiftspec.metrics.curves import Undefined
+from shiftspec.metrics.measure import is_kinked
 from shiftspec.plugin import Unreachable
 
 STRAY_ERROR = 0.4  # how wrong an extrapolation is taken to be, in standard deviations of the outcome's part

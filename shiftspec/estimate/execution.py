@@ -25,7 +25,6 @@ from shiftspec.language.expr import Expr, base_variables, op
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Factor, Slack
 from shiftspec.law.borrowing import Uncovered
-from shiftspec.law.rows import is_blank
 from shiftspec.law.sample import Law, Mixture, Only, Sample, Worlds, normalised
 from shiftspec.law.unseen import is_unknown
 from shiftspec.learn.fitting import as_sample
@@ -48,6 +47,11 @@ class Fit:
     parts: Partition | None = None
     has_gradient: bool = True
     is_sharp: bool = True
+
+    @property
+    def best_guess(self) -> Law | None:
+        """The one law, or else that of the covered part with no slack."""
+        return self.worlds.centre if isinstance(self.worlds, Only) else self.covered
 
     @property
     def gap(self) -> Gap | None:
@@ -124,7 +128,7 @@ class Executor:
         if key not in self.views:
             sample = self.samples[step.origin]
             if step.complete:
-                sample = sample.subset(~np.any([is_blank(v, sample.rows[v]) for v in step.complete], axis=0))
+                sample = sample.subset(~sample.rows.blank_in(step.complete))
             self.views[key] = with_unknowns(sample, derived, blank)
         return self.views[key]
 

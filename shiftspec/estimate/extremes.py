@@ -13,9 +13,8 @@ from shiftspec.law.rows import Array, Rows
 from shiftspec.law.sample import Law, Only, Worlds, blend
 from shiftspec.law.unseen import FAR
 from shiftspec.metrics.curves import Undefined
-from shiftspec.metrics.measure import Measured, arithmetic_parts, conditions_of, measure
+from shiftspec.metrics.measure import Measured, arithmetic_parts, conditions_of, is_kinked, measure
 
-KINKS = ("abs", "min", "max")
 SWEEP = (0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97)
 
 
@@ -46,10 +45,6 @@ class Point:
             pair: blend(*pair, part) for pair in {(law, other.laws[term]) for term, law in self.laws.items()}
         }
         return Point(self.quantity, {term: blends[law, other.laws[term]] for term, law in self.laws.items()})
-
-
-def is_kinked(quantity: Expr) -> bool:
-    return any(isinstance(part, Op) and part.name in KINKS for part in arithmetic_parts(quantity))
 
 
 def is_a_ratio(quantity: Expr) -> bool:

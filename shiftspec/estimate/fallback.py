@@ -52,7 +52,7 @@ def _finite_part(planner: Planner, assumption: Assumption, wanted: Sequence[Expr
         for e in dict.fromkeys([*wanted, *outputs[:1], *(e for e in body.factor.of if e.type.finite)])
         if nodes.node(e) & covered & ~given
     )
-    slack = body.slack and (evolve(body.slack, kind="ratio") if body.slack.kind == "odds" else body.slack)
+    slack = body.slack and body.slack.merged
     return (
         evolve(assumption, body=Invariance(Factor(of, body.factor.given), body.where, slack)) if of else None
     )

@@ -174,8 +174,8 @@ class Hull:
         return [tables for test in usable[:2] if (tables := list(self.tables_for([test])))]
 
     def rejects(self, risk: float, slack: Slack | None) -> bool:
-        if slack and slack.kind == "odds" and len(self.factor.of) > 1:
-            slack = Slack("ratio", slack.size)
+        if slack and len(self.factor.of) > 1:
+            slack = slack.merged
         sharp = SHARP_PART if self.sharp_tables else 0
         for family, part in ((self.tables, 1 - sharp), (self.sharp_tables, sharp)):
             for tables in family:

@@ -14,9 +14,9 @@ from shiftspec.estimate.extremes import Point
 from shiftspec.estimate.intervals import influence_on
 from shiftspec.estimate.support import SEED
 from shiftspec.identify.planner import Route
-from shiftspec.language.expr import PROBABILITY, REAL, Expr, Variable, base_variables
+from shiftspec.language.expr import REAL, Expr, Variable, base_variables
 from shiftspec.law.borrowing import MOST_OUTCOMES, Augmented, Conditional, outcomes_of
-from shiftspec.law.rows import Rows, stack
+from shiftspec.law.rows import stack
 from shiftspec.law.sample import Influence, Law, Only, Sample
 from shiftspec.learn.calibration import basis_for, calibrated
 from shiftspec.learn.fitting import classify, regress
@@ -41,21 +41,14 @@ def _with_source_guess(
             source, shared = executor.drawn[seen.name], [expr for expr in given if expr in seen.variables]
             if len(shared) > 1 and (outcome.type.binary or outcome.type.kind == "real"):
                 known = [hint for hint in hints if hint in shared]
-                guess = Variable("the source's guess", PROBABILITY if outcome.type.binary else REAL)
+                guess = Variable("the source's guess", REAL)
                 model = (
                     classify(source, source.rows[outcome], 2, shared, known, SEED).predictor
                     if outcome.type.binary
                     else regress(source, [source.rows[outcome]], shared, known, SEED)
                 )
-                hints.append(evolve(guess, type=REAL))
-                return [
-                    evolve(
-                        s,
-                        rows=Rows({**s.rows.columns, hints[-1]: model.margins(s.rows)[:, 0]}, s.weight),
-                        whole=s.whole or s,
-                    )
-                    for s in samples
-                ]
+                hints.append(guess)
+                return [s.with_columns({guess: model.margins(s.rows)[:, 0]}) for s in samples]
     return samples
 
 

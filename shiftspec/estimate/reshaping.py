@@ -4,7 +4,7 @@ from attrs import evolve
 
 from shiftspec.language.expr import Expr, base_variables
 from shiftspec.language.printing import show
-from shiftspec.language.spec import Factor, Slack
+from shiftspec.language.spec import Factor
 from shiftspec.law.borrowing import Uncovered
 from shiftspec.plan import Plan, Reweight, Step, Take, Unmix
 
@@ -72,7 +72,7 @@ def simplified(plan: Plan) -> tuple[Plan, bool]:
         ):
             if all(expr.type.finite for expr in first.factor.variables):
                 raise Unsupported("slack in an early factor is for the linear program")
-            slack = first.slack if first.slack.kind != "odds" else Slack("ratio", first.slack.size)
+            slack = first.slack.merged
             return evolve(
                 plan, steps=(evolve(first, factor=Factor(plan.keep, first.factor.given), slack=slack),)
             ), False

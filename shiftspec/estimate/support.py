@@ -13,11 +13,11 @@ from itertools import combinations, product
 import numpy as np
 from attrs import frozen
 
-from shiftspec.estimate.boxes import Side, best_boxes, depth_in, describe, sides_of
-from shiftspec.language.diagnostics import listing
-from shiftspec.language.expr import Expr, conjunction, equals, level_of, op
+from shiftspec.estimate.boxes import Side, best_boxes, depth_in, sides_of
+from shiftspec.estimate.gap_words import box_in_words, cells_in_words, region_in_words
+from shiftspec.language.expr import Expr
 from shiftspec.language.printing import show
-from shiftspec.law.rows import Array, Rows, first_of_each, shared_groups
+from shiftspec.law.rows import Array, Rows, shared_groups
 from shiftspec.law.sample import Sample
 from shiftspec.learn.encoding import Encoder
 from shiftspec.learn.fitting import Training, discriminate
@@ -112,7 +112,7 @@ class _Search:
         return Finding(
             mask if mask.any() else unseen,
             bool(mask.any()),
-            lambda: _cells_in_words(self.target.rows.take(mask), exprs),
+            lambda: cells_in_words(self.target.rows.take(mask), exprs),
         )
 
     def beyond(self, lent: Array, wanted: Array, regions: float, chosen: bool) -> tuple[float, bool] | None:
@@ -140,7 +140,7 @@ class _Search:
         found = self.beyond(
             depth_in(sides, self.donor.rows), wanted, regions, len({side.expr for side in sides}) > 1
         )
-        return found and Finding(wanted > found[0], found[1], lambda: describe(sides, found[0]))
+        return found and Finding(wanted > found[0], found[1], lambda: box_in_words(sides, found[0]))
 
     def ranges(self, reals: Sequence[Expr]) -> Iterator[Finding]:
         """Each tail of each variable, and its widest hole."""
@@ -265,7 +265,7 @@ class _Search:
         return found and Finding(
             wanted > found[0],
             found[1],
-            lambda: _in_words(self.target.rows, self.donor.rows, wanted > found[0], given),
+            lambda: region_in_words(self.target.rows, self.donor.rows, wanted > found[0], given),
         )
 
 
@@ -279,37 +279,6 @@ def _is_among(encoder: Encoder, target: Rows, mask: Array, donor: Rows) -> bool:
     distances = (these**2).sum(axis=0)[:, None] + (those**2).sum(axis=0) - 2 * these.T @ those
     return bool(
         np.median(np.sort(distances, axis=1)[:, min(4, those.shape[1] - 1)]) < (NARROWEST_HOLE / 3) ** 2
-    )
-
-
-def _cells_in_words(rows: Rows, exprs: Sequence[Expr]) -> str:
-    codes, count = rows.groups(exprs)
-    cells = first_of_each(codes, count)[np.argsort(-np.bincount(codes, rows.weight), kind="stable")]
-    if len(exprs) == 1 and 1 < count <= 12:
-        return show(op("in", exprs[0], *(level_of(exprs[0], int(rows[exprs[0]][cell])) for cell in cells)))
-    named = [show(conjunction(equals(expr, int(rows[expr][cell])) for expr in exprs)) for cell in cells[:3]]
-    return "; ".join(named) + f"; and {count - 3} more" * (count > 3)
-
-
-def _in_words(target: Rows, donor: Rows, mask: Array, given: Sequence[Expr]) -> str:
-    """The variables on which these rows stand out most."""
-    standing = []
-    for expr in (expr for expr in given if not expr.type.finite and not expr.type.vector):
-        with np.errstate(all="ignore"):
-            known = donor[expr][~np.isnan(donor[expr])]
-            distance = (
-                (
-                    np.nan_to_num(target[expr][mask], nan=known.mean() if len(known) else 0).mean()
-                    - known.mean()
-                )
-                / (known.std() or 1)
-                if len(known)
-                else 0
-            )
-        standing.append((-abs(distance), f"{'high' if distance > 0 else 'low'} {show(expr)}"))
-    marked = [text for distance, text in sorted(standing)[:3] if distance < -0.5]
-    return f"unseen combinations of {listing(map(show, given), most=6)}" + (
-        f", typically {listing(marked)}" if marked else ""
     )
 
 

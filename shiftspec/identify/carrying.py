@@ -3,8 +3,8 @@
 from attrs import evolve
 
 from shiftspec.findings import Identified, Reasoning
+from shiftspec.identify.derive import conditions_of
 from shiftspec.identify.explain import shift_of
-from shiftspec.identify.knowledge import conditions_of
 from shiftspec.identify.nodes import pinned_by
 from shiftspec.identify.planner import Planner
 from shiftspec.identify.questions import Question

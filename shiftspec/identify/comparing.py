@@ -12,11 +12,11 @@ from attrs import evolve
 from shiftspec.findings import Answer, Bounded, Identified, Outcome, Reasoning, Undecided, Verdict
 from shiftspec.identify.carrying import conditioned, proof_of
 from shiftspec.identify.counted import generously
-from shiftspec.identify.knowledge import conditions_of
+from shiftspec.identify.derive import conditions_of
 from shiftspec.identify.numbers import bearing_on, classes_of, range_of
 from shiftspec.identify.questions import Question
 from shiftspec.identify.refutation import is_impossible
-from shiftspec.identify.solving import stated_gap
+from shiftspec.identify.stated_gaps import stated_gap
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.expr import (
     ONE,

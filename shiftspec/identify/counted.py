@@ -24,7 +24,7 @@ from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.definitions import expanded
 from shiftspec.metrics.measure import conditions_of, measure, value_in
 from shiftspec.plan import Setting
-from shiftspec.worlds.budget import Allowance, OverBudget
+from shiftspec.worlds.budget import Allowance, OverBudget, Seconds
 from shiftspec.worlds.problem import NoWorld
 from shiftspec.worlds.statements import mentions, statements_of
 
@@ -211,7 +211,7 @@ def counted_interval(setting: Setting, quantity: Expr, ends: Ends, agree: bool) 
     for domain, fact in counted:
         if expanded(fact.quantity, setting.spec.models) in (quantity, in_source) and agree:
             return plausible(setting, domain, fact, miss)
-    with suppress(OverBudget, NoWorld, Undefined), Allowance(4):
+    with suppress(OverBudget, NoWorld, Undefined), Allowance(Seconds.INTERVAL_FROM_FACTS):
         region = loosened(setting, miss / len(counted), counted)
         joint = under(region if agree or not consistency(region).conflicting else generously(setting))
         if not agree or not 1 < len(counted) <= 12 or not _uncorrelated(setting, counted):

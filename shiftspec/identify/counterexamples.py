@@ -12,11 +12,11 @@ from attrs import evolve, frozen
 from shiftspec.identify.drawing import DRAWS, MOST_CELLS, Draw, draw, world_on
 from shiftspec.identify.numbers import classes_of, ignorance, outcomes_in, statements_for
 from shiftspec.identify.planner import Planner
-from shiftspec.language.expr import Expr, Op, Role, Variable, base_variables, roots, terms, walk
+from shiftspec.language.expr import Expr, Role, Variable, base_variables, roots, terms, walk
 from shiftspec.language.spec import KnownLaw, MissingAtRandom, Slack
 from shiftspec.law.rows import Array
 from shiftspec.metrics.curves import Undefined
-from shiftspec.metrics.measure import arithmetic_parts
+from shiftspec.metrics.measure import is_kinked
 from shiftspec.plan import Observation, Setting
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.encode import encode, limit_by_slack
@@ -347,9 +347,7 @@ def _proves_one_value(spread: Spread, quantity: Expr) -> bool:
         or any(isinstance(s, Tilted) for s in problem.statements)
     ):
         return False
-    kinked = any(
-        isinstance(part, Op) and part.name in ("abs", "min", "max") for part in arithmetic_parts(quantity)
-    )
+    kinked = is_kinked(quantity)
     start = spread.ends[0].witness
     with suppress(OverBudget, NoWorld):
         ranges = [problem.extremes(part, 3e5, start) for part in (terms(quantity) if kinked else [quantity])]

@@ -13,9 +13,10 @@ from attrs import frozen
 
 from shiftspec.identify.nodes import Nodes, bits, within
 from shiftspec.language.expr import Expr
-from shiftspec.language.spec import Slack
+from shiftspec.language.spec import Factor, Slack
 from shiftspec.plan import Step
 
+NOTHING = Factor(())  # stands in a step until a plan says which factor it supplies
 MOST_STATES = 3000
 MOST_SINGLES = 12
 MOST_ALIKE = 4
@@ -138,3 +139,7 @@ class Deriver:
             if len(waiting) == len(pending):
                 return start
             pending = waiting[::-1]
+
+
+def conditions_of(proof: Derivation) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(condition for use in proof.steps for condition in use.known.conditions))

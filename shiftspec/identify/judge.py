@@ -28,7 +28,7 @@ from shiftspec.language.expr import Expr, Op, Variable, walk
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Assumption, Factor, Invariance
 from shiftspec.plan import Setting
-from shiftspec.worlds.budget import Allowance
+from shiftspec.worlds.budget import Allowance, Seconds
 
 if TYPE_CHECKING:
     from shiftspec.identify.refutation import Consistency
@@ -119,7 +119,7 @@ class Judge:
             return self.by_route(routes)
         if _counts_blanks(quantity):
             return Undecided("it is about blanks, which only a sample's rows can show")
-        from shiftspec.identify.solving import without_proof
+        from shiftspec.identify.unproved import without_proof
 
         return without_proof(
             self.planner,
@@ -150,7 +150,7 @@ class Judge:
     def identifies(self, quantity: Expr) -> Callable[[Setting], bool]:
         def test(changed: Setting) -> bool:
             judge = Judge(changed)
-            with Allowance(1):
+            with Allowance(Seconds.REPAIR):
                 found = bool(judge.planner.routes(quantity)) or isinstance(
                     judge.settled_by_facts(quantity, quickly=True), Identified
                 )
@@ -227,7 +227,7 @@ class Judge:
                 why = evolve(finding.reasoning, uses=self.stated.assumptions)
                 answer = evolve(answer, finding=evolve(finding, reasoning=why), notes=(*answer.notes, note))
         if self.setting.states_numbers and not isinstance(finding, Undecided):
-            from shiftspec.identify.solving import with_stated_gap
+            from shiftspec.identify.stated_gaps import with_stated_gap
 
             answer = with_stated_gap(self.setting, question, answer)
             beside = (

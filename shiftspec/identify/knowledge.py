@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import combinations, islice
+from itertools import islice
 
 from attrs import evolve
 
-from shiftspec.identify.derive import Derivation, Deriver, Known, Use
+from shiftspec.identify.derive import NOTHING, Derivation, Deriver, Known, conditions_of
 from shiftspec.identify.graph import AssumptionGraph
 from shiftspec.identify.nodes import bits, pinned_by, within
-from shiftspec.identify.rank import separates
+from shiftspec.identify.unmixing import Unmixings
 from shiftspec.language.expr import Expr, Role, base_variables
 from shiftspec.language.printing import show, show_all
-from shiftspec.language.spec import Factor, MissingAtRandom, Slack, Tilt
-from shiftspec.plan import Equation, Observation, Plan, Reweight, Take, Unmix
+from shiftspec.language.spec import Factor, MissingAtRandom, Tilt
+from shiftspec.plan import Observation, Plan, Reweight, Take
 
-NOTHING = Factor(())
 RANGES = "facts given as ranges"
-MOST_UNMIXINGS = 250
 
 
 class Knowledge:
@@ -103,10 +101,8 @@ class Knowledge:
         label = f"`{assumption.name}`" if assumption else "the model's inputs"
         names = nodes.named(nodes.essential(given, known_only=False))
         slack = axiom.slack
-        if slack and slack.kind == "odds" and not within(axiom.whole, nodes.fixed(whole)):
-            slack = Slack(
-                "ratio", slack.size
-            )  # odds do not survive merging values; the ratio that they imply does
+        if slack and not within(axiom.whole, nodes.fixed(whole)):
+            slack = slack.merged
         where = None if self.graph.applies(axiom, self.context) else axiom.where
         weakness = (
             f"the slack in {label}"
@@ -248,130 +244,13 @@ class Knowledge:
 
     @cached_property
     def everything(self) -> list[Known]:
-        knowns, tried = list(self.direct), set[tuple[int, int]]()
+        knowns, unmixings = list(self.direct), Unmixings(self)
         for _ in range(3):  # what one unmixing reveals can be the signal for the next
-            found = list(
-                self.unmixings(
-                    [known for known in knowns if not known.weakness or (known.slack and known.given)], tried
-                )
-            )
+            found = list(unmixings([k for k in knowns if not k.weakness or (k.slack and k.given)]))
             if not found:
                 break
             knowns += found
         return knowns
-
-    def unmixings(self, knowns: Sequence[Known], tried: set[tuple[int, int]]) -> Iterator[Known]:
-        nodes = self.nodes
-        conditional = [known for known in knowns if known.given]
-        margins = [known for known in knowns if not known.weakness and (not known.given or known in self.own)]
-        seen = 0
-        for margin in margins:
-            seen |= margin.whole
-        givens = list(dict.fromkeys(known.given for known in conditional))
-        givens += [a | b for a, b in combinations(givens, 2)] if len(givens) <= 6 else []
-        for given in dict.fromkeys(givens):
-            downstream = self.derive.reachable(nodes.computable(given), conditional)
-            for margin in margins:
-                hidden = nodes.essential(given & ~margin.whole)
-                spare = nodes.essential(margin.whole & ~downstream)
-                for strata in dict.fromkeys(
-                    given & margin.whole | margin.given | extra
-                    for extra in (0, *list(bits(spare))[:6], spare)
-                ):
-                    if (
-                        hidden
-                        # What holds only in the context cannot be summed over the rows outside it.
-                        and within(nodes.of(map(pinned_by, self.context)), nodes.fixed(strata))
-                        and (hidden, strata) not in tried
-                        and len(tried) < MOST_UNMIXINGS
-                        and downstream & seen & ~given
-                    ):
-                        found = self.unmix(hidden, strata, margins, conditional, downstream)
-                        tried.update([(hidden, strata)] * bool(found or not self.graph.small))
-                        yield from found
-
-    def unmix(
-        self,
-        hidden: int,
-        strata: int,
-        margins: Sequence[Known],
-        conditional: Sequence[Known],
-        downstream: int,
-    ) -> list[Known]:
-        """Solve P(signal | strata) = sum of P(signal | hidden, strata) P(hidden | strata), stacking all
-        such equations.
-        """
-        nodes, given = self.nodes, hidden | strata
-        equations: list[tuple[int, Derivation, Known]] = []
-        for margin in margins:
-            if (
-                within(strata, margin.whole)
-                and within(margin.given, strata)
-                and not within(hidden, margin.whole)
-            ):
-                options = margin.whole & downstream & ~nodes.computable(strata)
-                groups = [options, *(options & known.whole for known in conditional if options & known.whole)]
-                for signal in dict.fromkeys([*groups, *(bits(options) if options.bit_count() <= 8 else ())]):
-                    if signal and not any(
-                        within(signal, nodes.computable(other | strata)) for other, _, _ in equations
-                    ):
-                        channel = next(self.derive(signal, given, conditional), None)
-                        if channel and not (channel.cost[0] and len(channel.steps) > 1):
-                            equations.append((signal, channel, margin))
-        equations.sort(key=lambda equation: (equation[1].uses | equation[2].uses).bit_count())
-        singly = [
-            [equation]
-            for equation in equations[:8]
-            if separates(self.graph, self.role, hidden, strata, [equation[0]])
-        ]
-        stacks = (equations[:count] for count in range(2, min(len(equations), 16) + 1))
-        stacked = (
-            stack
-            for stack in stacks
-            if separates(self.graph, self.role, hidden, strata, [signal for signal, _, _ in stack])
-        )
-        return [self.solution(hidden, strata, chosen) for chosen in singly or [next(stacked, [])] if chosen]
-
-    def solution(self, hidden: int, strata: int, equations: Sequence[tuple[int, Derivation, Known]]) -> Known:
-        nodes, uses, given = self.nodes, 0, 0
-        conditions: list[str] = []
-        steps = []
-        for signal, channel, margin in equations:
-            uses, given = uses | channel.uses | margin.uses, given | margin.given
-            conditions += [*conditions_of(channel), *margin.conditions]
-            seen = Derivation(
-                margin.uses,
-                (Use(margin, (signal | strata) & ~margin.given, margin.given, signal | strata, 0),),
-                margin.given,
-            )
-            steps.append(
-                Equation(nodes.named(signal), self.plan(channel, signal), self.plan(seen, signal | strata))
-            )
-        names, signals = show_all(nodes.named(hidden)), " and ".join(show_all(step.signal) for step in steps)
-        inside = f" within each value of {show_all(nodes.named(strata))}" if strata else ""
-        conditions.append(
-            f"rank: {signals} tells the values of {names} apart{inside}"
-            if nodes.capacity(hidden) < float("inf")
-            else f"completeness: different laws of {names} give different laws of {signals}{inside}"
-        )
-        weakness = next(
-            (
-                use.known.weakness
-                for _, channel, _ in equations
-                for use in channel.steps
-                if use.known.weakness
-            ),
-            "",
-        )
-        return Known(
-            nodes.computable(hidden | strata | equations[0][0]),
-            given,
-            uses,
-            tuple(conditions),
-            Unmix(nodes.named(hidden), nodes.named(strata), tuple(steps), NOTHING),
-            weakness=weakness,
-            cost=3,
-        )
 
     def as_known(self, proof: Derivation, of: int, given: int) -> Known:
         weakness = next((use.known.weakness for use in proof.steps if use.known.weakness), "")
@@ -455,10 +334,6 @@ class Knowledge:
                 else step
             )
         return Plan(self.role, tuple(steps), nodes.named(proof.given), nodes.named(goal | proof.given))
-
-
-def conditions_of(proof: Derivation) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(condition for use in proof.steps for condition in use.known.conditions))
 
 
 def _as_axiom(proof: Derivation, of: int, given: int) -> Known:

@@ -6,9 +6,9 @@ from itertools import product
 
 from attrs import evolve, frozen
 
-from shiftspec.identify.derive import Derivation
+from shiftspec.identify.derive import Derivation, conditions_of
 from shiftspec.identify.graph import ROLES, AssumptionGraph
-from shiftspec.identify.knowledge import Knowledge, conditions_of
+from shiftspec.identify.knowledge import Knowledge
 from shiftspec.identify.nodes import within
 from shiftspec.language.expr import (
     Const,

@@ -14,7 +14,7 @@ from shiftspec.language.expr import Number, base_variables, roots
 from shiftspec.language.printing import number
 from shiftspec.language.spec import Assumption, Fact, Invariance, Slack, Support
 from shiftspec.plan import Setting
-from shiftspec.worlds.budget import Allowance, OverBudget
+from shiftspec.worlds.budget import Allowance, OverBudget, Seconds
 from shiftspec.worlds.problem import NoWorld, Problem
 from shiftspec.worlds.program import Box
 from shiftspec.worlds.regions import only_means_matter
@@ -144,13 +144,13 @@ def _reconciliations(
 
 def _explained(setting: Setting, statements: Sequence[Statement]) -> Refuted:
     conflict = list(dict.fromkeys(line for s in statements if (line := line_of(s)) is not None))
-    with Allowance(15):
+    with Allowance(Seconds.PARING_A_CONFLICT):
         for line in sorted(conflict, key=lambda line: (isinstance(line, Stated), span_of(line).text)):
             fewer = [other for other in conflict if other != line]
             if is_impossible(setting, [s for s in statements if line_of(s) in fewer]):
                 conflict = fewer
     reconciliations: list[str] = []
-    with Allowance(10):
+    with Allowance(Seconds.RECONCILING):
         reconciliations.extend(_reconciliations(setting, statements, conflict))
     return Refuted(
         "no world fits these lines together",

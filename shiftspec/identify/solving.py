@@ -1,4 +1,4 @@
-"""Verdicts that take numbers: exact values and bounds from facts, and two worlds."""
+"""Exact values and ranges from the stated facts, and the assumptions that they need."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,49 +8,32 @@ from attrs import evolve
 
 from shiftspec.findings import (
     Alternative,
-    Answer,
-    Bounded,
     Identified,
-    Impossible,
     Reasoning,
     Undecided,
-    Verdict,
 )
-from shiftspec.identify.counterexamples import spread_of
 from shiftspec.identify.exact import along_route
 from shiftspec.identify.explain import reasoning, shift_of
 from shiftspec.identify.margins import by_margin
 from shiftspec.identify.numbers import (
     Range,
     bearing_on,
-    outcomes_in,
     problem_for,
     range_of,
     statements_for,
-    widest,
 )
 from shiftspec.identify.planner import Planner, Route
-from shiftspec.identify.questions import Question
-from shiftspec.identify.repairs import repairs_for
 from shiftspec.identify.substitution import Substituted
-from shiftspec.identify.supports import uncovered
-from shiftspec.identify.witnesses import tables_of
-from shiftspec.language.arithmetic import limits
-from shiftspec.language.diagnostics import listing
-from shiftspec.language.expr import Curve, Expr, Mean, base_variables, roots, terms
-from shiftspec.language.printing import show
-from shiftspec.language.spec import Assumption, Factor, Invariance, Tilt
+from shiftspec.language.expr import Expr, Mean, Number, base_variables, roots
+from shiftspec.language.spec import Assumption, Tilt
 from shiftspec.metrics.curves import Undefined
-from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Setting
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.forms import is_algebraic
 from shiftspec.worlds.problem import NoWorld
-from shiftspec.worlds.statements import Link, Stated, mentions, statements_of
+from shiftspec.worlds.statements import Stated, mentions, statements_of
 
 FEW = 4
-FEW_EQUATIONS = "too few equations: what is known limits the claim without fixing it"
-GAP = "support gap: the target has values that the source cannot"
 BY_EQUATIONS = (
     "The stated facts and the assumptions are equations in the cells of the two laws, "
     "and all their solutions give this value."
@@ -63,7 +46,7 @@ def assumptions_bearing(setting: Setting, quantity: Expr) -> list[Assumption]:
     return [assumption for assumption in setting.assumptions if assumption in origins]
 
 
-def _sufficient(
+def sufficient(
     assumptions: Sequence[Assumption], enough: Callable[[Sequence[Assumption]], bool]
 ) -> list[tuple[Assumption, ...]]:
     """The smallest sets that are enough: all of them when there are few assumptions, and otherwise one."""
@@ -80,9 +63,7 @@ def _sufficient(
     return found or [tuple(assumptions)]
 
 
-def _same_range(
-    setting: Setting, quantity: Expr, found: Range, regular: bool
-) -> list[tuple[Assumption, ...]]:
+def same_range(setting: Setting, quantity: Expr, found: Range, regular: bool) -> list[tuple[Assumption, ...]]:
     def enough(chosen: Sequence[Assumption]) -> bool:
         with suppress(OverBudget, NoWorld, Undefined):
             fewer = evolve(setting, assumptions=tuple(chosen))
@@ -96,10 +77,10 @@ def _same_range(
             return other.low >= found.low - 1e-8 and other.high <= found.high + 1e-8
         return False
 
-    return _sufficient(assumptions_bearing(setting, quantity), enough)
+    return sufficient(assumptions_bearing(setting, quantity), enough)
 
 
-def _undefined(reason: Exception) -> Undecided:
+def as_undefined(reason: Exception) -> Undecided:
     if not str(reason):
         return Undecided(
             "it is undefined in every world that was found: none meets both the spec and its conditions"
@@ -138,9 +119,14 @@ def _on_facts(planner: Planner, routes: Sequence[Route]) -> list[Route]:
     return [route for route in routes if all(set(plan.samples) <= stated for plan in route.distinct_plans)]
 
 
-def _outreaches_search(setting: Setting) -> bool:
-    """Whether a formula can say more than a program, which holds no tilt and only a few points of a law."""
-    return any(d.laws for d in setting.domains) or any(isinstance(a.body, Tilt) for a in setting.assumptions)
+def _beyond_search(setting: Setting, on_facts: Sequence[Route]) -> tuple[Route, Number] | None:
+    """A formula can say more than a program, which holds no tilt and only a few points of a law."""
+    if any(d.laws for d in setting.domains) or any(isinstance(a.body, Tilt) for a in setting.assumptions):
+        for route in on_facts:
+            with suppress(Undefined):
+                if (value := along_route(route, setting)) is not None:
+                    return route, value
+    return None
 
 
 def one_value(
@@ -155,10 +141,8 @@ def one_value(
         return None
     if not on_facts and (margin := by_margin(planner, simpler.quantity)) and margin.low < margin.high:
         return None
-    for way in on_facts if _outreaches_search(setting) else ():
-        with suppress(Undefined):
-            if (value := along_route(way, setting)) is not None:
-                return Identified(reasoning(way, setting), value)
+    if formula := _beyond_search(setting, on_facts):
+        return Identified(reasoning(formula[0], setting), formula[1])
     try:
         try:
             found, regular = _range_if_narrow(setting, simpler.quantity, bool(on_facts), quickly)
@@ -168,9 +152,9 @@ def one_value(
             value = along_route(on_facts[0], setting) if on_facts else None
             return None if value is None else Identified(reasoning(on_facts[0], setting), value)
     except (NoWorld, Undefined) as reason:
-        return _undefined(reason)
+        return as_undefined(reason)
     best, *others = (
-        [setting.assumptions] if quickly else _same_range(setting, simpler.quantity, found, regular)
+        [setting.assumptions] if quickly else same_range(setting, simpler.quantity, found, regular)
     )
     uses = tuple(a for a in setting.assumptions if a in (*best, *simpler.uses))
     route = next((r for r in on_facts if r.uses == uses), None)
@@ -190,174 +174,10 @@ def one_value(
 def facts_range(planner: Planner, quantity: Expr) -> tuple[float, float] | None:
     setting = planner.setting
     with suppress(OverBudget, NoWorld, Undefined):
-        for route in _on_facts(planner, planner.routes(quantity)) if _outreaches_search(setting) else ():
-            if (value := along_route(route, setting)) is not None:
-                return float(value), float(value)
+        if formula := _beyond_search(setting, _on_facts(planner, planner.routes(quantity))):
+            return float(formula[1]), float(formula[1])
         if margin := by_margin(planner, quantity):
             return margin.low, margin.high
         found = range_of(setting, quantity)
         return found.low, found.high
     return None
-
-
-def cause_of(planner: Planner, quantity: Expr, impossible: bool) -> tuple[str, tuple[Assumption, ...]]:
-    setting = planner.setting
-    if loose := planner.routes(quantity, loose=True):
-        route = next((route for route in loose if route.uses), loose[0])
-        return listing(route.weaknesses), route.uses
-    bearing = tuple(assumptions_bearing(setting, quantity))
-    hidden = sorted(outcomes_in(setting, quantity) or base_variables([quantity]), key=lambda v: v.name)
-    where = setting.name_of(max(term.role for term in terms(quantity)))
-    if impossible:
-        return (
-            f"nothing that is observed, stated or assumed limits {listing(v.name for v in hidden)} in "
-            f"{where}, as far as this claim goes",
-            (),
-        )
-    slack = [f"the slack in `{a.name}`" for a in bearing if isinstance(a.body, Invariance) and a.body.slack]
-    ranges = ["facts given as ranges"] * any(
-        fact.low < fact.high for domain in setting.domains for fact in domain.facts
-    )
-    return listing([*slack, *ranges]) or FEW_EQUATIONS, bearing
-
-
-def _stated_range(setting: Setting, quantity: Expr, low: float, high: float) -> tuple[float, float]:
-    """The search cannot use a fact about a curve, but a claim about that same curve can."""
-    for fact in (fact for domain in setting.domains for fact in domain.facts):
-        if (
-            any(isinstance(term, Curve) for term in terms(quantity))
-            and expanded(fact.quantity, setting.spec.models) == quantity
-        ):
-            low, high = max(low, float(fact.low)), min(high, float(fact.high))
-    return low, high
-
-
-def _from_facts(setting: Setting, quantity: Expr, found: Range) -> tuple[bool, tuple[Assumption, ...]]:
-    """Whether the range is as wide as ignorance makes it, and the assumptions that narrow it."""
-    ignorant = widest(setting, quantity, found.problem.space, statements_for(setting, [quantity]))
-    impossible = all(
-        end.reached is not None
-        and abs(end.reached - (other.bound if other.reached is None else other.reached))
-        < 1e-6 * max(1, abs(end.reached))
-        for end, other in zip(found.ends, ignorant, strict=True)
-    )
-    return impossible, () if impossible else _same_range(setting, quantity, found, False)[0]
-
-
-def without_proof(
-    planner: Planner, asked: Expr, simpler: Substituted, identifies: Callable[[Setting], bool] | None
-) -> Verdict:
-    setting, quantity = planner.setting, simpler.quantity
-    found: Range | None = None
-    try:
-        margin = by_margin(planner, quantity)
-        compares = len({term.role for term in terms(quantity)}) > 1 and any(
-            isinstance(a.body, Invariance) and a.body.slack for a in setting.assumptions
-        )
-        if not margin and (setting.states_numbers or compares or not setting.observations):
-            with suppress(OverBudget):
-                found = range_of(setting, quantity)
-        relevant = roots([quantity]).union(
-            *(s.variables for s in bearing_on([quantity], statements_of(setting)))
-        )
-        sampled = any(not relevant.isdisjoint(roots(seen.variables)) for seen in setting.observations)
-        laws = any(law.variable in relevant for domain in setting.domains for law in domain.laws)
-        uses = None
-        if found and not sampled and not laws and found.reached > 1e-7:
-            problem, ends = found.problem, found.ends
-            impossible, uses = _from_facts(setting, quantity, found)
-        else:
-            spread = spread_of(planner, quantity)
-            problem, ends, impossible = spread.problem, spread.ends, spread.as_if_ignorant
-            if spread.width < 1e-7:
-                return _by_equations(planner, quantity)
-    except (NoWorld, Undefined) as reason:
-        return _undefined(reason)
-    except OverBudget as reason:
-        return Undecided(str(reason))
-    worlds = tables_of(setting, problem, quantity, ends)
-    if not worlds:
-        return Undecided("no proof was found, and no two worlds that disagree")
-    least, most = map(float, limits(quantity))
-    low, high = _stated_range(
-        setting, quantity, *((outer.low, outer.high) if (outer := found or margin) else (least, most))
-    )
-    reached = all(
-        end.reached is not None and abs(end.reached - bound) < (5e-7 if uses is not None else 1e-3)
-        for end, bound in zip(ends, (low, high), strict=True)
-    )
-    informative = uses is not None or reached or (low, high) != (least, most)
-    sharp = bool(found and uses is not None and found.sharp) or (reached and (impossible or not sampled))
-    impossible |= sharp and (low, high) == (least, most)
-    cause, bearing = cause_of(planner, asked, impossible)
-    uses = margin.uses if margin else uses
-    uses = tuple(a for a in setting.assumptions if a in (*(bearing if uses is None else uses), *simpler.uses))
-    conditions = roots(
-        e
-        for s in problem.statements
-        if isinstance(s, Link) and not roots([quantity]).isdisjoint(roots(s.of))
-        for e in s.given
-    )
-    telling = [
-        *sorted(conditions - roots([quantity]), key=show),
-        *(v for v in setting.spec.variables.values() if v in roots([quantity])),
-    ]
-    shown = [v.name for v in telling if v in problem.space.points and v.type.kind != "opaque"]
-    return (Impossible if impossible else Bounded)(
-        cause,
-        Reasoning(uses, shift=shift_of(uses, setting)),
-        (low, high) if informative else None,
-        sharp if informative else None,
-        worlds,
-        repairs_for(setting, asked, worlds, identifies) if identifies else (),
-        tuple(shown),
-    )
-
-
-def _by_equations(planner: Planner, quantity: Expr) -> Identified:
-    def enough(chosen: Sequence[Assumption]) -> bool:
-        with suppress(OverBudget, NoWorld):
-            return (
-                spread_of(Planner(evolve(planner.setting, assumptions=tuple(chosen))), quantity).width < 1e-7
-            )
-        return False
-
-    uses = _sufficient(assumptions_bearing(planner.setting, quantity), enough)[0]
-    how = (
-        "What is observed and assumed gives equations in the cells of the two laws, "
-        "and they fix this quantity."
-    )
-    conditions = (OVERLAP, "rank: the equations are as independent as they are in almost every world")
-    return Identified(Reasoning(uses, conditions, (how,), (how,), shift_of(uses, planner.setting)))
-
-
-def stated_gap(
-    setting: Setting, given: Sequence[Expr], conditions: Sequence[Expr]
-) -> tuple[Expr, Range] | None:
-    with suppress(OverBudget, NoWorld, Undefined):
-        if (event := uncovered(setting, given)) is not None:
-            share = range_of(setting, Mean(event, tuple(conditions), "target"))
-            return (event, share) if share.high > 0 else None
-    return None
-
-
-def with_stated_gap(setting: Setting, question: Question, answer: Answer) -> Answer:
-    """Add what the supports say about the factors that this claim borrows."""
-    assert not isinstance(question.subject, Factor)
-    links = [
-        s
-        for s in bearing_on([question.subject], statements_of(setting))
-        if isinstance(s, Link) and len(s.roles) == 2
-    ]
-    given = list(dict.fromkeys(expr for link in links for expr in link.given))
-    if isinstance(finding := answer.finding, Bounded) and (
-        found := stated_gap(setting, given, question.conditions)
-    ):
-        event, share = found
-        answer = evolve(answer, gap=share.low if share.is_point else None, gap_regions=(show(event),))
-        if "support gap" not in finding.cause:
-            alone = finding.cause == FEW_EQUATIONS or answer.verdict == "impossible"
-            answer = evolve(
-                answer, finding=evolve(finding, cause=GAP if alone else f"{GAP}, and {finding.cause}")
-            )
-    return answer

@@ -63,9 +63,8 @@ def _table(
     side, rows = BOTH.index(domain.role), problem.space.rows
     cone, first = problem.search(budget=SET_UP_BUDGET).cone(), 1 + side * problem.space.size
     (cells, count), (slices, _) = rows.groups(factor.variables), rows.groups(factor.given)
-    probe = np.random.default_rng(0).uniform(size=count)[
-        cells
-    ]  # if a random mix of the cells is fixed, each is
+    # if a random mix of the cells is fixed, each is
+    probe = np.random.default_rng(0).uniform(size=count)[cells]
     is_range = False
     for part in np.unique(slices[problem.possible[side]]):
         columns = np.flatnonzero(slices == part)

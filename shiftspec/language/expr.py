@@ -24,9 +24,8 @@ class Type:
     positive: int | None = None
     limits: tuple[Number, Number] = (-math.inf, math.inf)
     vector: bool = False
-    origin: float = field(
-        default=0.0, eq=False
-    )  # near its values, if they are so large that their squares lose digits
+    # near its values, if they are so large that their squares lose digits
+    origin: float = field(default=0.0, eq=False)
 
     @property
     def finite(self) -> bool:
@@ -71,9 +70,8 @@ class Op:
     name: str
     args: "tuple[Expr, ...]"
     type: Type = field(default=REAL, eq=False)
-    fitted: Callable[..., Any] | None = field(
-        default=None, eq=False, repr=False
-    )  # how to compute one of `LEARNT`
+    # how to compute one of `LEARNT`
+    fitted: Callable[..., Any] | None = field(default=None, eq=False, repr=False)
 
 
 @frozen(cache_hash=True)
@@ -113,6 +111,7 @@ Term: TypeAlias = Mean | Curve | Metric
 Expr: TypeAlias = Const | Variable | Op | Mean | Curve | Metric
 ZERO, ONE = Const(Fraction(0)), Const(Fraction(1))
 COMPARISONS = frozenset({"=", "!=", "<", "<=", ">", ">="})
+KINKS = frozenset({"abs", "min", "max"})
 # These need the source's rows, or the data's calendar, before they mean anything.
 LEARNT = frozenset({"unfamiliarity", "recalibrated"})
 FITTED = LEARNT | {"bins", "month", "week", "year"}

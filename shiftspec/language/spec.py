@@ -36,6 +36,11 @@ class Slack:
         """A bound on the total variation that this slack allows."""
         return self.size if self.kind == "tv" else (self.size - 1) / (self.size + 1)
 
+    @property
+    def merged(self) -> "Slack":
+        """What is left when values are merged: odds do not survive that, and the ratio they imply does."""
+        return Slack("ratio", self.size) if self.kind == "odds" else self
+
     def __str__(self) -> str:
         return f"within {self.kind} {number(self.size)}"
 

@@ -87,10 +87,15 @@ class Augmented:
         return crossed(stack([mine, theirs], carried), self.fit.outcomes), first, second + len(mine)
 
     def pieces(
-        self, chances: Array, cell: Array, gain: Array | None
-    ) -> Iterator[tuple[slice, Array, Array | None]]:
-        """The chances, moved within the slack if there is a gain to move for, and how they then respond."""
-        for part in chunks(len(chances), max(1, 500_000 // chances.shape[1])):
+        self, chances: Array, cell: Array, gain: Array | None, wanted: Array | None = None
+    ) -> Iterator[tuple[slice | Array, Array, Array | None]]:
+        """The chances, moved within the slack if there is a gain to move for, and how they then respond.
+
+        Rows outside the `wanted` cells may be left out.
+        """
+        some = None if wanted is None or wanted.mean() > 0.2 else np.flatnonzero(wanted[cell])
+        for chunk in chunks(len(chances if some is None else some), max(1, 500_000 // chances.shape[1])):
+            part = chunk if some is None else some[chunk]
             fitted = chances[part].astype(np.float64)
             if gain is None or self.slack is None:
                 yield part, fitted, None
@@ -119,14 +124,16 @@ class Augmented:
             add(theirs[part], residuals * (donor.weight[part] * fit.ratio[part] / lent)[:, None])
 
         def pullback(gradient: Array, influence: Influence) -> None:
-            table, expected = gradient.reshape(-1, width), np.empty(len(mine))
-            for part, chances, _ in self.pieces(fit.upstream, mine, gain):
+            table, expected = gradient.reshape(-1, width), np.zeros(len(mine))
+            wanted = np.zeros(len(table), bool)
+            wanted[np.flatnonzero(gradient) // width] = True
+            for part, chances, _ in self.pieces(fit.upstream, mine, gain, wanted):
                 expected[part] = np.einsum("ij,ij->i", chances, table[mine[part]])
             expected -= np.einsum("i,i->", upstream, expected) / total
             expected /= total
             self.upstream.pull(expected, influence)
-            errors, model_variance = np.empty(len(theirs)), 0.0
-            for part, _, slopes in self.pieces(fit.donor, theirs, gain):
+            errors, model_variance = np.zeros(len(theirs)), 0.0
+            for part, _, slopes in self.pieces(fit.donor, theirs, gain, wanted):
                 values = table[theirs[part]] if slopes is None else worth(table[theirs[part]], slopes)
                 errors[part] = values[np.arange(len(values)), fit.observed[part]] - np.einsum(
                     "ij,ij->i", fit.donor[part], values

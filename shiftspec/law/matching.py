@@ -10,7 +10,7 @@ from shiftspec.language.printing import show_all
 from shiftspec.language.spec import Factor
 from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.cells import condensed
-from shiftspec.law.rows import Array, Rows, merged, pairs, share, shared_groups, stack
+from shiftspec.law.rows import Array, Rows, merged, pairs, share, shared_groups
 from shiftspec.law.sample import Evidence, Influence, Law, with_unmatched
 from shiftspec.law.unseen import unknown_column
 
@@ -28,12 +28,7 @@ def _unmatched(upstream: Rows, donor: Rows, given: Sequence[Expr]) -> tuple[Arra
 def _with_unknowns(donor: Law, cells: Rows) -> Law:
     """One more row for each of these cells, in which all else is unknown."""
     columns = {e: cells.columns.get(e, unknown_column(e, len(cells))) for e in donor.rows.columns}
-    return Law(
-        stack([donor.rows, Rows(columns, np.ones(len(cells)))], columns),
-        lambda gradient, influence: donor.pull(gradient[: len(donor.rows)], influence),
-        donor.evidence,
-        notes=donor.notes,
-    )
+    return donor.extended(Rows(columns, np.ones(len(cells))))
 
 
 def matched(upstream: Law, donor: Law, factor: Factor, keep: Sequence[Expr], tests: Sequence[Expr]) -> Law:

@@ -206,6 +206,10 @@ class Rows:
             np.logical_and, (self[c].astype(bool, copy=False) for c in conditions), np.ones(len(self), bool)
         )
 
+    def blank_in(self, exprs: Iterable[Expr]) -> Array:
+        """The rows that lack any of these."""
+        return reduce(np.logical_or, (is_blank(e, self[e]) for e in exprs), np.zeros(len(self), bool))
+
     def weighted(self, weight: Array) -> "Rows":
         return Rows(self.columns, weight, self.computed if weight.dtype == self.weight.dtype else {})
 

@@ -1,7 +1,7 @@
 """Samples, laws estimated from them, and how each sampled row sways an estimate."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
@@ -57,6 +57,11 @@ class Sample:
             self.whole or self,
             index if self.index is None else self.index[index],
         )
+
+    def with_columns(self, columns: Mapping[Expr, Array]) -> "Sample":
+        """The same draw, so that a row's influence through either adds up."""
+        rows = Rows({**self.rows.columns, **columns}, self.weight)
+        return evolve(self, rows=rows, whole=self.whole or self)
 
     def folds(self, count: int, seed: int, by: Array | None = None, rows: Array | None = None) -> Array:
         """A fold for each of `rows`, or of all.
@@ -178,6 +183,15 @@ class Law:
     def pull(self, gradient: Array, influence: Influence) -> None:
         assert self.pullback is not None
         self.pullback(gradient, influence)
+
+    def extended(self, more: Rows) -> "Law":
+        """With further rows, on which no sampled row has any influence."""
+        return Law(
+            stack([self.rows, more], self.rows.columns),
+            lambda gradient, influence: self.pull(gradient[: len(self.rows)], influence),
+            self.evidence,
+            notes=self.notes,
+        )
 
     def reweighted(self, weight: Array, pullback: Pullback | None) -> "Law":
         return Law(self.rows.weighted(weight), pullback, self.evidence, notes=self.notes)

@@ -89,10 +89,4 @@ def padded(law: Law, groups: Sequence[Expr], copies: int = 1) -> Law:
     for expr in (expr for expr in law.rows.columns if expr not in groups):
         values = candidate_values(expr, ()) if expr.type.finite or expr.type.vector else np.array([np.nan])
         extra = crossed(extra, Rows({expr: values}, np.ones(len(values))))
-    rows = stack([law.rows, *[extra.weighted(np.zeros(len(extra)))] * copies], law.rows.columns)
-    return Law(
-        rows,
-        lambda gradient, influence: law.pull(gradient[: len(law.rows)], influence),
-        law.evidence,
-        notes=law.notes,
-    )
+    return law.extended(stack([extra.weighted(np.zeros(len(extra)))] * copies, law.rows.columns))

@@ -53,9 +53,8 @@ def _precision(positive: Array, negative: Array) -> Array:
     hits, calls = _at_or_above(positive), _at_or_above(positive + negative)
     if positive.dtype == object:
         return np.asarray(hits / calls)
-    return np.asarray(
-        np.clip(share(hits, calls), 0, 1)
-    )  # signed weights can leave the range among the top scores
+    # signed weights can leave the range among the top scores
+    return np.asarray(np.clip(share(hits, calls), 0, 1))
 
 
 def _average_precision(scores: Array, positive: Array, negative: Array, setting: Number) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from attrs import frozen
 
 from shiftspec.language.arithmetic import SCALAR
-from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, Role, Term, op, terms, walk
+from shiftspec.language.expr import KINKS, Const, Curve, Expr, Mean, Op, Role, Term, op, terms, walk
 from shiftspec.language.printing import show, show_events
 from shiftspec.law.rows import Array, Rows, totals
 from shiftspec.metrics.curves import CURVES, Undefined
@@ -136,6 +136,10 @@ def _partials(name: str, args: Sequence[float], value: float) -> Sequence[float]
 
 def arithmetic_parts(quantity: Expr) -> list[Expr]:
     return list(walk([quantity], lambda part: part.args if isinstance(part, Op) else ()))
+
+
+def is_kinked(quantity: Expr) -> bool:
+    return any(isinstance(part, Op) and part.name in KINKS for part in arithmetic_parts(quantity))
 
 
 @frozen(eq=False)

@@ -45,17 +45,15 @@ def as_svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Markup]:
     @wraps(draw)
     def drawn(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Markup:
         with mpl.rc_context(STYLE), warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "Glyph .* missing"
-            )  # the browser draws the text, with its own fonts
+            # the browser draws the text, with its own fonts
+            warnings.filterwarnings("ignore", "Glyph .* missing")
             draw(*args, **kwargs).savefig(
                 text := io.StringIO(),
                 format="svg",
                 metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
             )
-        return Markup(
-            '<svg role="img"' + text.getvalue().partition("<svg")[2]
-        )  # matplotlib has escaped all text
+        # matplotlib has escaped all text
+        return Markup('<svg role="img"' + text.getvalue().partition("<svg")[2])
 
     return drawn
 

@@ -14,9 +14,8 @@ MOST_ROWS, MOST_VARIABLES = 12, 4
 class Comparison:
     names: Sequence[str]
     columns: Sequence[str]
-    rows: Sequence[
-        tuple[Sequence[str], Sequence[float], bool]
-    ]  # values, probabilities, whether the worlds differ
+    # values, probabilities, whether the worlds differ
+    rows: Sequence[tuple[Sequence[str], Sequence[float], bool]]
     left_out: int
 
 

@@ -292,7 +292,7 @@ class Digester:
                 columns[variable] = self.read(variable, batch)
         rows = Rows(columns, ones(len(self.positions)))
         kept = rows.mask([condition])
-        unclear = np.logical_or.reduce([is_blank(v, rows[v]) for v in base_variables([condition])])
+        unclear = rows.blank_in(base_variables([condition]))
         if not any(isinstance(part, Op) and part.name == "missing" for part in walk([condition])):
             kept = kept & ~unclear
             self.digest.tally[f"are left out, because a blank leaves `{show(condition)}` unknown"] += int(

@@ -172,9 +172,8 @@ def numbers(values: Any, extra: Collection[str], decimal_comma: bool) -> Array:
     if pa.types.is_temporal(values.type):
         raise BadValue(0, "this holds dates or times, and numbers are needed")
     if pa.types.is_float32(values.type) or pa.types.is_decimal(values.type):
-        values = values.cast(
-            pa.string()
-        )  # so that a stored 0.3 is 0.3, and not just under a threshold of 0.3
+        # so that a stored 0.3 is 0.3, and not just under a threshold of 0.3
+        values = values.cast(pa.string())
     doubtful = (
         decimal_comma
         and _is_text(values)

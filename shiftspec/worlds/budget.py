@@ -4,10 +4,23 @@ Work is counted in matrix entries, not seconds, so that the same spec always get
 """
 
 from contextvars import ContextVar
+from enum import IntEnum
 
 from attrs import define
 
 SECOND = 2.5e6  # entries that take about that long
+
+
+class Seconds(IntEnum):
+    """The work that each kind of task is allowed."""
+
+    CLAIM = 60
+    PARING_A_CONFLICT = 15
+    RECONCILING = 10
+    TIPPING_POINT = 8
+    BOUNDS_FROM_COUNTS = 6
+    INTERVAL_FROM_FACTS = 4
+    REPAIR = 1
 
 
 class OverBudget(Exception):

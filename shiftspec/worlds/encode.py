@@ -145,7 +145,7 @@ def _encode_summaries(program: Program, tie: Tie, values: Array) -> None:
     ] == outcomes <= 2 * len(np.unique(tie.group)):
         return
     if link.slack:
-        slack = evolve(link.slack, kind="ratio") if link.slack.kind == "odds" else link.slack
+        slack = link.slack.merged
         if count == 2:
             _encode_tie(program, evolve(tie, link=evolve(link, slack=slack), outcome=kinds))
         return

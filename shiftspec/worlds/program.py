@@ -72,9 +72,8 @@ class Program:
     positive: list[Linear] = Factory(list)
     products: list[Product] = Factory(list)
     ranges: dict[int, tuple[Number, Number]] = Factory(dict)
-    blocks: dict[int, object] = Factory(
-        dict
-    )  # for each share that constrains worlds, the factor that it is part of
+    # for each share that constrains worlds, the factor that it is part of
+    blocks: dict[int, object] = Factory(dict)
     links: dict[int, Link] = Factory(dict)  # the link that each of those comes from
     whole: set[int] = Factory(set)  # shares that are 0 or 1
 

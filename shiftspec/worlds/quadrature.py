@@ -4,22 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shiftspec.language.expr import ZERO, Expr, Op, base_variables, op, tests_in, walk
+from shiftspec.language.expr import Expr, base_variables, tests_in
 from shiftspec.language.spec import KnownLaw
 from shiftspec.law.rows import Array, Rows
 from shiftspec.worlds.laws import distribution
+from shiftspec.worlds.regions import corners
 
 MOST_LAWS = 3
-
-
-def _breaks(exprs: Sequence[Expr]) -> list[Expr]:
-    """Tests that change wherever one of these jumps or has a corner."""
-    corners = [
-        op(">", part.args[0], ZERO if part.name == "abs" else part.args[1])
-        for part in walk(exprs)
-        if isinstance(part, Op) and part.name in ("abs", "min", "max")
-    ]
-    return [*tests_in(exprs), *corners]
 
 
 def _extended(rows: Rows, law: KnownLaw, tests: Sequence[Expr], edges: Array, order: int) -> Rows:
@@ -64,7 +55,8 @@ def _extended(rows: Rows, law: KnownLaw, tests: Sequence[Expr], edges: Array, or
 def joint_quadrature(laws: Sequence[KnownLaw], exprs: Sequence[Expr], finer: bool) -> Rows:
     """The `finer` rule shares no node with the other, and reaches further into the tails."""
     panels = (7 if len(laws) == MOST_LAWS else 24) + 2 * finer
-    edges, rows, tests = np.linspace(-8 - finer, 8 + finer, panels + 1), Rows({}, np.ones(1)), _breaks(exprs)
+    edges, rows = np.linspace(-8 - finer, 8 + finer, panels + 1), Rows({}, np.ones(1))
+    tests = [*tests_in(exprs), *corners(exprs)]
     for law in laws:
         settled = [
             test

@@ -1,7 +1,7 @@
 """Where on the line the spec's conditions change, and a few points to stand for each piece."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
 from itertools import pairwise
 
@@ -10,6 +10,7 @@ from attrs import frozen
 
 from shiftspec.language.arithmetic import is_finite
 from shiftspec.language.expr import (
+    KINKS,
     ZERO,
     Const,
     Expr,
@@ -54,19 +55,18 @@ class Region:
         )
 
 
+def corners(exprs: Iterable[Expr], names: Collection[str] = KINKS) -> list[Expr]:
+    """Tests that change wherever one of these operations changes its course."""
+    return [
+        op(">", part.args[0], part.args[1] if part.name in ("min", "max") else ZERO)
+        for part in walk(exprs)
+        if isinstance(part, Op) and part.name in names
+    ]
+
+
 def turning_points(variable: Variable, exprs: Iterable[Expr]) -> list[Number]:
     """Where a loss in this variable alone is least, or has a corner."""
-    bends = [
-        part
-        for part in walk(exprs)
-        if isinstance(part, Op)
-        and part.name in ("abs", "min", "max", "^")
-        and base_variables([part]) == [variable]
-    ]
-    return cuts_of(
-        variable,
-        [op(">", part.args[0], ZERO if part.name in ("abs", "^") else part.args[1]) for part in bends],
-    )
+    return cuts_of(variable, corners(exprs, {*KINKS, "^"}))
 
 
 def _answers(variable: Variable, tests: Sequence[Expr], points: Array) -> Array:

@@ -119,9 +119,8 @@ class _Builder:
     classes: frozenset[Variable]
     regions: dict[Variable, list[Region]] = Factory(dict)
     depth: dict[Variable, int] = Factory(dict)  # points for each region
-    carried: dict[Variable, tuple[Variable, int]] = Factory(
-        dict
-    )  # output -> the input that encodes it, stride
+    # output -> the input that encodes it, stride
+    carried: dict[Variable, tuple[Variable, int]] = Factory(dict)
 
     def __attrs_post_init__(self) -> None:
         self.size_stand_ins()

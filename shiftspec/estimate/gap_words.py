@@ -1,0 +1,54 @@
+"""A gap, described in the user's own variables."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shiftspec.estimate.boxes import Side
+from shiftspec.language.diagnostics import listing
+from shiftspec.language.expr import Expr, conjunction, equals, level_of, op
+from shiftspec.language.printing import day, show
+from shiftspec.law.rows import Array, Rows, first_of_each
+
+
+def box_in_words(sides: Sequence[Side], depth: float) -> str:
+    words = []
+    for side in sides:
+        cut = side.cut + side.sign * side.scale * depth
+        if side.expr.type.finite:
+            words.append(show(equals(side.expr, int(side.cut))))
+        elif np.isfinite(cut):
+            value = f'"{day(cut)}"' if side.expr.type.kind == "date" else f"{cut:.6g}"
+            words.append(f"{show(side.expr)} {'>' if side.sign > 0 else '<'} {value}")
+    return " and ".join(words) or f"not missing({show(sides[0].expr)})"
+
+
+def cells_in_words(rows: Rows, exprs: Sequence[Expr]) -> str:
+    codes, count = rows.groups(exprs)
+    cells = first_of_each(codes, count)[np.argsort(-np.bincount(codes, rows.weight), kind="stable")]
+    if len(exprs) == 1 and 1 < count <= 12:
+        return show(op("in", exprs[0], *(level_of(exprs[0], int(rows[exprs[0]][cell])) for cell in cells)))
+    named = [show(conjunction(equals(expr, int(rows[expr][cell])) for expr in exprs)) for cell in cells[:3]]
+    return "; ".join(named) + f"; and {count - 3} more" * (count > 3)
+
+
+def region_in_words(target: Rows, donor: Rows, mask: Array, given: Sequence[Expr]) -> str:
+    """The variables on which these rows stand out most."""
+    standing = []
+    for expr in (expr for expr in given if not expr.type.finite and not expr.type.vector):
+        with np.errstate(all="ignore"):
+            known = donor[expr][~np.isnan(donor[expr])]
+            distance = (
+                (
+                    np.nan_to_num(target[expr][mask], nan=known.mean() if len(known) else 0).mean()
+                    - known.mean()
+                )
+                / (known.std() or 1)
+                if len(known)
+                else 0
+            )
+        standing.append((-abs(distance), f"{'high' if distance > 0 else 'low'} {show(expr)}"))
+    marked = [text for distance, text in sorted(standing)[:3] if distance < -0.5]
+    return f"unseen combinations of {listing(map(show, given), most=6)}" + (
+        f", typically {listing(marked)}" if marked else ""
+    )
