@@ -25,6 +25,7 @@ NAMES = [
     "linear",
     "linear, rare outcome",
     "linear, calibrated model",
+    "stable calibration",
     "nonlinear",
     "label shift",
     "label shift, rare outcome",

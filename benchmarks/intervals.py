@@ -1,6 +1,6 @@
 """How often the intervals cover the truth, and how wide they are, in each simulated scenario.
 
-    python benchmarks/intervals.py [--sizes 200:150,2000:100,20000:30] [--again 300] [--only TEXT]
+    python benchmarks/intervals.py [--sizes 200:300,2000:150,20000:40] [--again 200 800] [--only TEXT]
 
 A size is the rows on each side, then the number of runs. Among so many figures some fall under 93% by chance,
 so each that does is measured again, in fresh runs. Width is the mean width of identified intervals over 3.92
@@ -21,7 +21,7 @@ import numpy as np
 
 from scenarios import SCENARIOS
 
-AIM = 0.93
+AIM, WIDEST = 0.93, 1.3
 
 
 def study(name, size, runs, claims=None, first=0):
@@ -64,20 +64,26 @@ def study(name, size, runs, claims=None, first=0):
 
 def row_for(name, sizes, again):
     means, worst, widths, refutations, sharp = [], [], [], 0, SCENARIOS[name].sharp_accuracy_width
+    too_wide, measured = [], 0
     for size, runs in sizes:
         found, identified, refuted = study(name, size, runs)
         coverage = {claim: figures[0] for claim, figures in found.items() if figures[3]}
         means.append(np.mean(list(coverage.values())))
-        if doubtful := [claim for claim, share in coverage.items() if share < AIM]:
-            fresh = study(name, size, again, doubtful, first=runs)[0]
-            coverage |= {claim: figures[0] for claim, figures in fresh.items()}
+        first = runs
+        for more in again:
+            if doubtful := [claim for claim, share in coverage.items() if share < AIM]:
+                fresh = study(name, size, more, doubtful, first)[0]
+                coverage |= {claim: figures[0] for claim, figures in fresh.items()}
+                first += more
         claim = min(coverage, key=coverage.get)
         worst.append(f"{100 * coverage[claim]:.1f}" + f" `{claim}`" * bool(coverage[claim] < AIM))
         relative = {claim: figures[1] for claim, figures in found.items() if not np.isnan(figures[1])}
         if sharp:
             widths.append(f"+{found['accuracy'][2] - sharp:.3f}")
         elif relative:
-            widths.append(f"{np.median(list(relative.values())):.2f} ({max(relative.values()):.1f})")
+            widths.append(f"{np.median(list(relative.values())):.2f}")
+            too_wide += [(claim, size, width) for claim, width in relative.items() if width > WIDEST]
+            measured += len(relative)
         refutations += round(refuted * runs)
         if size == sizes[0][0]:
             at_first = identified
@@ -86,29 +92,34 @@ def row_for(name, sizes, again):
         f"| {' | '.join(cells)} | {at_first:.0%} |",
         np.average(means, weights=[runs for _, runs in sizes]),
         refutations,
+        measured,
+        too_wide,
     )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--sizes", default="200:150,2000:100,20000:30")
-    parser.add_argument("--again", type=int, default=300)
+    parser.add_argument("--sizes", default="200:300,2000:150,20000:40")
+    parser.add_argument("--again", type=int, nargs="*", default=[200, 800])
     parser.add_argument("--only", default="")
     options = parser.parse_args()
     sizes = [tuple(map(int, size.split(":"))) for size in options.sizes.split(",")]
     names = [name for name in SCENARIOS if any(part in name for part in options.only.split("|"))]
     print(f"| Scenario | Mean coverage, % | Worst metric, % | Width | Identified at {sizes[0][0]} |")
     print("| --- " * 5 + "|")
-    means, refuted = [], 0
+    means, refuted, widths, wide = [], 0, 0, []
     with ProcessPoolExecutor() as pool:
-        for row, mean, refutations in pool.map(partial(row_for, sizes=sizes, again=options.again), names):
+        rows = pool.map(partial(row_for, sizes=sizes, again=options.again), names)
+        for name, (row, mean, refutations, measured, too_wide) in zip(names, rows, strict=True):
             print(row, flush=True)
             means.append(mean)
-            refuted += refutations
+            refuted, widths = refuted + refutations, widths + measured
+            wide += [f"{name}, {size}: {claim} {width:.2f}" for claim, size, width in too_wide]
     runs = len(names) * sum(runs for _, runs in sizes)
     print(
         f"\nIn {runs:,} runs, {np.mean(means):.1%} of intervals covered; {refuted} true specs were refuted."
     )
+    print(f"Of {widths:,} widths, {len(wide)} pass {WIDEST}:", *wide, sep="\n")
 
 
 if __name__ == "__main__":

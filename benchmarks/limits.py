@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import duckdb
 import numpy as np
 
 from features import with_column
@@ -68,6 +69,14 @@ def bins(folder, count):
     return "run", written(folder, SCENARIOS["linear"], ROWS, [f"ece(bins = {count})"])
 
 
+def collected(folder, rows):
+    """Two real columns cannot be counted into cells. Java reserves more than the cap, so this has none."""
+    columns = "range % 2 as y, range % 997 / 997 as x, range % 991 / 991 as z"
+    duckdb.sql(f"select {columns} from range({rows})").to_parquet(str(folder / "rows.parquet"))
+    head = 'variable y: binary; variable x, z: real; target new { data "rows.parquet" }'
+    return "run", text_of(folder, f"{head}; claim E[y * x * z]")[1], "--engine", "spark"
+
+
 LIMITS = {
     "characters in a spec": (long_spec, 1_000_000, 1_000_001),
     "depth of nesting": (nested, 45, 55),
@@ -77,12 +86,14 @@ LIMITS = {
     "groups of a `by`": (groups, 10_000, 10_001),
     "values of `each`": (periods, 2000, 2001),
     "bins": (bins, 1000, 1001),
+    "rows collected from Spark": (collected, 20_000_000, 20_000_001),
 }
 
 
 def capped(*arguments):
     def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (GIGABYTES << 30, GIGABYTES << 30))
+        if "spark" not in arguments:
+            resource.setrlimit(resource.RLIMIT_DATA, (GIGABYTES << 30, GIGABYTES << 30))
 
     start = time.perf_counter()
     try:

@@ -370,6 +370,7 @@ SCENARIOS = {
     "linear, 64 covariates": Scenario(linear(64), **covariates(64)),
     "linear, rare outcome": Scenario(linear(intercept=-3.9), **covariates(3), threshold=0.05),
     "linear, calibrated model": Scenario(calibrated, **covariates(3)),
+    "stable calibration": Scenario(calibrated, **with_assumption(3, "invariant P(y | score)")),
     "nonlinear": Scenario(nonlinear, **covariates(3)),
     "nonlinear, no scores in the source": Scenario(nonlinear, **covariates(3), sample_source=unscored),
     "a filled-in value": Scenario(filled_in, **covariates(3)),
@@ -418,6 +419,19 @@ SCENARIOS = {
         **covariates(3),
         source="weight w",
         sample_source=kept_with(lambda r: 0.3 + 0.7 * r["y"], True),
+    ),
+    "design: two phases": Scenario(
+        linear(intercept=-3),
+        **with_assumption(3, ""),
+        threshold=0.1,
+        target="weight w",
+        sample_target=kept_with(lambda r: np.where(r["score"] >= 0.1, 1, 0.1), True),
+    ),
+    "design: labels in the gap": Scenario(
+        with_gap("level"),
+        **covariates(3, "site")
+        | {"assume": "invariant P(y | x0, x1, x2, site)\nmissing y at random given site for new"},
+        sample_target=verified_with(lambda r: 0.8 * (r["site"] == 2)),
     ),
     "design: case-control": Scenario(
         label_shift(0.25),

@@ -66,8 +66,8 @@ class Samples(Protocol):
     def law(self, plan: Plan) -> Law:
         """Carry out a smaller plan, by the default estimator for it."""
 
-    def gap_regions(self, law: Law, step: Take) -> Sequence[str]:
-        """Where a law built on the way has mass, and the rows of a later step have none."""
+    def gap_regions(self, law: Law, donor: Sample, among: Sequence[Expr]) -> Sequence[str]:
+        """The values of some variables at which a law has mass, and a donor has no rows."""
 
     def stated_means(self, step: Reweight) -> StatedMeans: ...
 

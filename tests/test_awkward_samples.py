@@ -140,3 +140,59 @@ def test_a_rate_within_the_assumed_slack_holds_with_rows_as_without():
     new = {"score": scores_of(random, 1000, 0.5)["score"]}
     found = answers(text, old=scores_of(random, 1000, 0.3), new=new)
     assert [answer.outcome for answer in found] == ["holds", "open"]
+
+
+def test_an_audit_of_the_gap_closes_it_and_refutes_nothing():
+    scenario = SCENARIOS["gap: new level"]
+    audit = scenario.population(np.random.default_rng(1), 3000, True)
+    data = scenario.draw(2000, 0) | {"audit": {k: v[audit["site"] == 2] for k, v in audit.items()}}
+    text = scenario.text(["accuracy"], "sample audit { selected on site }")
+    (answer,) = shiftspec.run(shiftspec.parse(text), data).claims
+    assert answer.verdict == "identified"
+    assert answer.value == pytest.approx(scenario.truth["accuracy"], abs=0.025)
+
+
+def test_a_missed_case_may_hide_among_thinly_sampled_rows():
+    """Forty cases were found. Each of ten sampled negatives stands for 25, so one more is 25 missed."""
+    score, y = np.repeat([0.9, 0.1], [100, 10]), np.arange(110) < 40
+    rows = {"score": score, "y": y, "w": np.where(score > 0.5, 1, 25)}
+    (by_score,) = answers("target new { weight w }\nclaim sensitivity", new=rows)
+    (by_outcome,) = answers(
+        "target new { weight w }\nclaim sensitivity", new=rows | {"w": np.where(y, 1, 25)}
+    )
+    assert by_score.interval[0] < 40 / 65
+    assert by_outcome.interval[0] == pytest.approx(0.025 ** (1 / 40), abs=1e-3)
+
+
+@pytest.mark.parametrize("response", [lambda y: y, lambda y: 2 * np.tanh(y / 2)])
+def test_a_real_outcome_past_the_sources_range_is_a_gap(response):
+    random = np.random.default_rng(0)
+    old, new = random.uniform(-2, 2, 2000), random.normal(1.5, 1, 2000)
+    signals = [response(y) + 0.2 * random.normal(size=2000) for y in (old, new)]
+    text = """variable y: real; model m predicts y; source old {}; target new {}
+        assume invariant P(m | y); claim E[y]"""
+    data = {"old": {"y": old, "m": signals[0]}, "new": {"m": signals[1]}}
+    (answer,) = shiftspec.run(shiftspec.parse(text), data).claims
+    assert answer.value is None
+    assert answer.reason.startswith("support gap")
+
+
+def test_two_margins_bound_a_claim_as_frechet_would():
+    """The outcome is 1 just when both are: its share is that of their overlap, 0.6 + 0.7 - 1 to 0.6."""
+    a, b = np.arange(400) % 2, np.arange(400) // 200
+    text = """variable a, b: binary; source old {}; target new { P(a = 1) = 0.6; P(b = 1) = 0.7 }
+        assume invariant P(y, score | a, b); claim accuracy"""
+    (answer,) = answers(text, old={"a": a, "b": b, "y": a * b, "score": np.linspace(0.6, 0.9, 400)})
+    assert (answer.bounds, answer.sharp) == (pytest.approx((0.3, 0.6)), True)
+
+
+def test_a_number_measured_once_for_each_cluster_is_not_balanced_away():
+    def draw(random):
+        x = np.repeat(random.normal(size=30), 40)
+        return {"c": np.arange(1200) // 40, "x": x, "score": expit(x), "y": coin(random, expit(x))}
+
+    old, new = (draw(np.random.default_rng(seed)) for seed in (0, 1))
+    text = """variable x: real; source old { cluster c }; target new { cluster c; observes x }
+        assume invariant P(y, score | x); claim accuracy"""
+    (answer,) = answers(text, old=old, new=new)
+    assert answer.interval[0] < ((new["score"] >= 0.5) == new["y"]).mean() < answer.interval[1]

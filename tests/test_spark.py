@@ -19,9 +19,10 @@ def figures(record):
     return [number for claim in record["claims"] for number in (claim["value"], *claim["interval"])]
 
 
-def test_spark_gives_duckdbs_answers(tmp_path):
+def test_spark_gives_duckdbs_answers(tmp_path, monkeypatch):
     from pyspark.sql import SparkSession
 
+    monkeypatch.setattr("shiftspec.tables.spark.BATCH_VALUES", 3000)  # so that rows come in several parts
     os.environ |= {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
     settings = {
         "spark.ui.enabled": False,

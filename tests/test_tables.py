@@ -175,3 +175,10 @@ def test_a_test_inside_a_cell_or_a_fault_sends_for_the_rows(large, tmp_path, mon
     assert "row 1000001: `1.7`" in " ".join(
         str(faults(counted_in_engine, monkeypatch, path, "claim brier")).split()
     )
+
+
+def test_a_time_keeps_its_zone_in_a_file(tmp_path):
+    frame = pd.DataFrame({"y": [0, 1], "seen": pd.Timestamp("2026-02-01 05:00", tz="Asia/Tokyo")})
+    frame.to_parquet(tmp_path / "t.parquet")
+    text = "variable y: binary; variable seen: date; target new {}; claim P(y = 1) by month(seen)"
+    assert run(text, new=tmp_path / "t.parquet").claims[0].group == {"month(seen)": "2026-02"}

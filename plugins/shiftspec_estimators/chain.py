@@ -51,6 +51,6 @@ class Chain:
         step = evolve(step, hints=tuple(hint for hint in step.hints if law.rows.has(hint)))
         if all(expr.type.finite for expr in step.factor.given):
             return by_cells(law, donor, step, plan)
-        if regions := samples.gap_regions(law, step):
+        if regions := samples.gap_regions(law, donor, step.factor.given):
             raise Uncovered(f"support gap: {donor.name} has no rows where {regions[0]}")
         return doubly_robust(law, donor, step, plan, seed)

@@ -11,9 +11,12 @@ from attrs import evolve, frozen
 from shiftspec.plugin import (
     Array,
     Encoder,
+    Expr,
     Influence,
     Law,
     Plan,
+    Samples,
+    Uncovered,
     Unmix,
     as_sample,
     base_variables,
@@ -29,9 +32,11 @@ from shiftspec.plugin import (
 from shiftspec_estimators.tilting import Tilt, linear_tilt, tilt
 
 CAVEAT = "The density ratio of {} is fitted as a smooth function, which the interval takes to be rich enough."
+BEYOND = "support gap: the target's {} seems to reach past the source's"
 FITS_WELL = 0.05
 MOST_BREAKS = 6
 LEAST_SHARE = 0.005
+END, MOST_AT_AN_END = 0.02, 0.2  # of the channel's rows, and of the target
 ROWS_FOR_BENDS = 500, 5000  # for each column of strata: two pieces, and four
 
 
@@ -61,6 +66,17 @@ def _with_every_value(found: Tilt, codes: Array) -> Tilt:
     return evolve(found, ratio=ratio / (weight @ ratio))
 
 
+def _tests_of(exprs: Sequence[Expr], plan: Plan, laws: Sequence[Law]) -> list[Expr]:
+    """The cuts that the spec makes in these, where rows lie on both sides."""
+    return [
+        test
+        for test in plan.tests
+        if test.type.binary
+        and set(base_variables([test])) <= set(base_variables(exprs))
+        and all(law.rows.has(test) and 10 < law.rows[test].sum() < len(law.rows) - 10 for law in laws)
+    ][:MOST_BREAKS]
+
+
 def _breaks(laws: Sequence[Law], guess: Array, step: Unmix, plan: Plan, seed: int) -> list[Array]:
     """For each law's rows, terms in the strata that a smooth curve would miss.
 
@@ -69,16 +85,7 @@ def _breaks(laws: Sequence[Law], guess: Array, step: Unmix, plan: Plan, seed: in
     found = [np.zeros((len(law.rows), 0)) for law in laws]
     if not step.strata:
         return found
-    tests = [
-        t
-        for t in plan.tests
-        if t.type.binary and set(base_variables([t])) <= set(base_variables(step.strata))
-    ]
-    tests = [
-        t
-        for t in tests
-        if all(law.rows.has(t) and 10 < law.rows[t].sum() < len(law.rows) - 10 for law in laws)
-    ]
+    tests = _tests_of(step.strata, plan, laws)
     fit = regress(as_sample(laws[1]), list(guess.T[:3]), step.strata, (), seed)
     for place, law in enumerate(laws):
         features = fit.training.encoder(law.rows, slice(None))
@@ -86,9 +93,7 @@ def _breaks(laws: Sequence[Law], guess: Array, step: Unmix, plan: Plan, seed: in
             regression.design_for(features)[1 + len(features) :][:MOST_BREAKS].T
             for regression in fit.regressions
         ]
-        found[place] = np.column_stack(
-            [found[place], *terms, *(law.rows[test] for test in tests[:MOST_BREAKS])]
-        )
+        found[place] = np.column_stack([found[place], *terms, *(law.rows[test] for test in tests)])
     shown = np.minimum((found[0] != 0).sum(axis=0), (found[0] != 1).sum(axis=0)) >= 40
     return [columns[:, shown] for columns in found]
 
@@ -152,13 +157,21 @@ class _Sieve:
         model = regress(as_sample(self.channel), list(hidden.T), given, signal[:1], self.seed)
         guesses = model.own_margins(), model.margins(self.seen.rows)
         places = self.places(guesses[1])[0]
-        for pieces in 1, 2, 4:
-            bent = [_bent(guess, guesses[0], rows.weight, pieces + 2) for guess in guesses]
-            equations, centred = self.equations(
-                _bent(hidden, hidden, rows.weight, pieces), bent, places(pieces)
-            )
+
+        def system(pieces: int, *more: Array) -> tuple[tuple[Array, Array, Array, Array], Array]:
+            bent = [_bent(guess, guesses[0], rows.weight, pieces + len(more) + 2) for guess in guesses]
+            terms = np.column_stack([_bent(hidden, hidden, rows.weight, pieces), *more])
+            return self.equations(terms, bent, places(pieces))
+
+        for equations, centred in map(system, (1, 2, 4)):
             if self.meets_all(found := tilt(self.channel, *equations), equations[2], centred):
                 break
+        if _is_piled_at_an_end(found, step.hidden):
+            raise Uncovered(BEYOND.format(show_all(step.hidden)))
+        if tests := _tests_of(step.hidden, self.plan, [self.channel]):
+            # A region's share can hide in detail that the signal smooths away, so it is left free.
+            equations, centred = system(3, *(rows[test] for test in tests))
+            found = linear_tilt(self.channel, found.ratio * rows.weight.sum() + 0.2, *equations)
         return found, centred
 
     def meets_all(self, found: Tilt, wanted: Array, centred: Array) -> bool:
@@ -173,9 +186,23 @@ class _Sieve:
         return spare <= 0 or quantiles.chi_square_tail(float(misses @ misses), spare) > FITS_WELL
 
 
-def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, seed: int) -> Law:
+def _is_piled_at_an_end(found: Tilt, hidden: Sequence[Expr]) -> bool:
+    """Mass that lies beyond the channel's rows can only be put on the last of them."""
+    rows = found.base.rows
+    weight, tilted = np.abs(rows.weight), rows.weight * found.ratio
+    reals = (rows[expr] for expr in hidden if not expr.type.finite and not expr.type.vector)
+    ends = (values > weighted_quantiles(values, weight, [1 - END])[-1] for v in reals for values in (v, -v))
+    return any(tilted[end].sum() > MOST_AT_AN_END for end in ends)
+
+
+def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, samples: Samples, seed: int) -> Law:
     sieve = _Sieve(channel, seen, step, plan, seed)
-    found, centred = sieve.of_levels() if all(e.type.finite for e in step.hidden) else sieve.of_numbers()
+    if all(expr.type.finite for expr in step.hidden):
+        found, centred = sieve.of_levels()
+    elif regions := samples.gap_regions(seen, as_sample(channel), step.equations[0].signal):
+        raise Uncovered(f"{BEYOND.format(show_all(step.hidden))}, which has no rows where {regions[0]}")
+    else:
+        found, centred = sieve.of_numbers()
 
     def pullback(gradient: Array, influence: Influence) -> None:
         prices = found.prices(gradient)

@@ -113,7 +113,7 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
         return by_inversion(law_of(step.equations[0].seen, samples), step, plan, samples)
     laws = [(law_of(e.channel, samples), law_of(e.seen, samples)) for e in step.equations]
     if not all(expr.type.finite for expr in (*step.hidden, *step.strata)):
-        return by_sieve(*laws[0], step, plan, seed)
+        return by_sieve(*laws[0], step, plan, samples, seed)
     channel, seen = laws[0]
     values = merged(channel.rows, step.hidden)[0]
     if len(step.hidden) == 1 and not step.strata and len(values) < len(step.hidden[0].type.levels):

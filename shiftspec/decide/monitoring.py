@@ -77,7 +77,7 @@ def monitors(study: Study, question: Question, source: Ends | None) -> dict[obje
     if seen is None or seen.selected_on or not 0 < high - low <= 2.5 or clock.type.finite:
         return {}
     sample = samples[seen.name]
-    if sample.cluster is not None or not np.allclose(sample.weight, sample.count):
+    if sample.cluster is not None or sample.has_weights:
         return {}
     rows, periods = sample.rows, sample.rows[split].astype(np.intp)
     blank = rows.blank_in(seen.blank)

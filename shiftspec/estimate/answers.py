@@ -204,12 +204,12 @@ class Answerer:
             return self.judge.range_of(question)
         choice = question.claim.using and self.executor.registry.named(question.claim.using)
         found: dict[object, tuple[Ends, Ends]] = {}
-        for route, chosen in product(
-            self.judge.planner.routes(quantity, loose=True)[:MOST_ROUTES], dict.fromkeys([choice, None])
-        ):
+        routes = self.judge.planner.routes(quantity, loose=True)[:MOST_ROUTES]
+        for route, chosen in product(routes, dict.fromkeys([choice, None])):
             with suppress(*NO_ESTIMATE, Refusal):
                 if route.uses not in found:
                     estimated = self.attempt(question, route, chosen)
+                    estimated = self.with_gap_patched(question, route, estimated, routes, chosen)[1]
                     found[route.uses] = estimated.bounds, estimated.interval
         narrowest = min(found.values(), key=lambda ends: ends[1][1] - ends[1][0], default=None)
         return narrowest or outer_range(self, question, quantity)
@@ -218,6 +218,27 @@ class Answerer:
         found = estimate(self.executor, route, question.conditions, choice)
         found.point(0).value  # noqa: B018 (raises if the quantity is undefined)
         return found if choice else with_unlabelled_rows(self.executor, route, found)
+
+    def with_gap_patched(
+        self,
+        question: Question,
+        route: Route,
+        found: Estimate,
+        others: Sequence[Route],
+        choice: Choice | None,
+    ) -> tuple[Route, Estimate]:
+        """Where one route has no rows to borrow, another may: an audit of the gap, or labels within it.
+
+        The route that covers more is the one patched.
+        """
+        for other in others if 0 < (found.gap or 0) <= 0.5 and not found.is_point else ():
+            patches = [plan for plan in other.distinct_plans if plan.role == "target"]
+            if other is not route and not other.weaknesses and len(patches) == 1:
+                with suppress(*NO_ESTIMATE):
+                    whole = estimate(self.executor, route, question.conditions, choice, patches[0])
+                    if whole.bounds[1] - whole.bounds[0] < found.bounds[1] - found.bounds[0]:
+                        return evolve(route, uses=tuple(dict.fromkeys([*route.uses, *other.uses]))), whole
+        return route, found
 
     def quantity_answer(self, question: Question, quantity: Expr, choice: Choice | None) -> Answer:
         judge, planner = self.judge, self.judge.planner
@@ -247,7 +268,8 @@ class Answerer:
             ):
                 continue
             try:
-                found.append((route, self.attempt(question, route, choice)))
+                estimated = self.attempt(question, route, choice)
+                found.append(self.with_gap_patched(question, route, estimated, routes[:MOST_ROUTES], choice))
             except Unreachable as error:
                 return judge.blank_answer(
                     question, Refuted(str(error), tuple(a.span for a in route.uses), route.uses)

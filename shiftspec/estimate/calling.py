@@ -10,6 +10,7 @@ from attrs import evolve, field, frozen
 from shiftspec.estimate.registry import Choice, PluginFault
 from shiftspec.estimate.support import SEED, find_gap
 from shiftspec.language.diagnostics import SpecError, fault
+from shiftspec.language.expr import Expr
 from shiftspec.language.printing import show, show_all
 from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import UNKNOWN, Array, Rows
@@ -42,8 +43,8 @@ class SamplesOf:
             raise Uncovered(f"the law of {show_all(plan.keep)}, needed on the way, is only bounded")
         return fit.worlds.centre
 
-    def gap_regions(self, law: Law, step: Take) -> Sequence[str]:
-        return find_gap(as_sample(law), self[step], step.factor.given, SEED).regions
+    def gap_regions(self, law: Law, donor: Sample, among: Sequence[Expr]) -> Sequence[str]:
+        return find_gap(as_sample(law), donor, among, SEED).regions
 
     def stated_means(self, step: Reweight) -> StatedMeans:
         from shiftspec.estimate.stated_samples import means_for_tilt

@@ -14,6 +14,7 @@ from itertools import combinations
 import numpy as np
 from attrs import frozen
 
+from shiftspec.estimate.support import SEED, find_gap
 from shiftspec.language.expr import Expr
 from shiftspec.language.spec import Factor, Slack
 from shiftspec.law import quantiles
@@ -97,7 +98,12 @@ class Contrast:
 
     @cached_property
     def samples(self) -> tuple[Sample, Sample]:
-        return (self.first, self.second) if self.is_finite else (thinned(self.first), thinned(self.second))
+        """In a gap the first sample's chances are a guess, so a difference there rejects nothing."""
+        if self.is_finite:
+            return self.first, self.second
+        first, second = thinned(self.first), thinned(self.second)
+        gap = find_gap(second, first, self.factor.given, SEED)
+        return first, second.subset(~(gap.mask | gap.strays))
 
     @cached_property
     def cells(self) -> tuple[Array, Array, int]:
@@ -139,6 +145,8 @@ class Contrast:
     @cached_property
     def fitted(self) -> list[tuple[Sequence[Array], tuple[int, ...], Pair, Pair]]:
         """For each event: where it happens, the directions in which to test it, and its chances."""
+        if not len(self.samples[1]):
+            return []
         blank = [s.rows.blank_in(self.unknown) for s in self.samples]
         found: list[tuple[Sequence[Array], tuple[int, ...], Pair, Pair]] = []
         for event in events_of(
@@ -166,6 +174,8 @@ class Contrast:
         """One standard score for each event, direction and region; or for `overall`, the bare excess in
         all rows.
         """
+        if not len(self.samples[1]):
+            return
         near, far = self.weights
         for event, signs, chances, pooled in self.fitted:
             for sign in signs:

@@ -20,6 +20,7 @@ from shiftspec.law.rows import Array
 from shiftspec.law.sample import Only, Worlds, rows_meeting
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import is_kinked
+from shiftspec.plan import Plan, Setting
 from shiftspec.plugin import Unreachable
 
 STRAY_ERROR = 0.4  # how wrong an extrapolation is taken to be, in standard deviations of the outcome's part
@@ -47,7 +48,7 @@ class Estimate:
     quantity: Expr
     fits: Mapping[Term, Fit]
     conditions: Sequence[Expr]
-    confidence: float
+    setting: Setting
     replicates: "Sequence[Estimate]" = ()
     overrides: Mapping[Fit, Worlds] | None = None
 
@@ -131,7 +132,7 @@ class Estimate:
     def spread(self, side: int) -> Spread:
         point = self.point(side)
         if point not in self.spreads:
-            found = spread_of(point, self.stray_variance(point))
+            found = spread_of(point, self.stray_variance(point), self.setting.outcomes)
             if self.replicates:
                 values = np.array([replicate.point(side).value for replicate in self.replicates])
                 found = evolve(
@@ -161,7 +162,9 @@ class Estimate:
             for side in (0, 1)
             if not runs_away(self.point(side), self.worlds)
         ]
-        level = level_for(self.confidence, self.bounds[1] - self.bounds[0], max(errors, default=0))
+        level = level_for(
+            self.setting.spec.confidence, self.bounds[1] - self.bounds[0], max(errors, default=0)
+        )
         return self.limit(0, level), self.limit(1, level)
 
     @property
@@ -205,7 +208,11 @@ class Refusal(Exception):
 
 
 def estimate(
-    executor: Executor, route: Route, conditions: Sequence[Expr], choice: Choice | None = None
+    executor: Executor,
+    route: Route,
+    conditions: Sequence[Expr],
+    choice: Choice | None = None,
+    patch: Plan | None = None,
 ) -> Estimate:
     """A named estimator takes the plans that need one; what one sample shows directly needs none."""
     plans = route.distinct_plans
@@ -218,7 +225,12 @@ def estimate(
 
     def on(executor: Executor, fringes: Mapping[object, bool]) -> dict[object, Fit]:
         return {
-            plan: executor.fit(plan, choice if reasons[plan] is None else None, fringes.get(plan, False))
+            plan: executor.fit(
+                plan,
+                choice if reasons[plan] is None else None,
+                fringes.get(plan, False),
+                patch if plan.role == "target" else None,
+            )
             for plan in plans
         }
 
@@ -231,7 +243,7 @@ def estimate(
             route.quantity,
             {term: fits[plan] for term, plan in route.plans.items()},
             conditions,
-            executor.setting.spec.confidence,
+            executor.setting,
             replicates,
         )
 

@@ -151,11 +151,14 @@ class Executor:
     def prepared(self, plan: Plan) -> tuple[Plan, bool]:
         return simplified(widened(plan, self.tests))
 
-    def fit(self, plan: Plan, choice: Choice | None = None, with_fringe: bool = False) -> Fit:
+    def fit(
+        self, plan: Plan, choice: Choice | None = None, with_fringe: bool = False, patch: Plan | None = None
+    ) -> Fit:
+        """`patch` is another plan, for the rows that lie in this one's gap."""
         if any(isinstance(step, Take) and step.origin in self.ranges for step in plan.every_step()):
             return self.over_a_range(plan, choice, with_fringe)
         plan, is_whole = self.prepared(plan)
-        last, found = last_factor(plan), self.plain_fit(without_slack(plan), choice, with_fringe)
+        last, found = last_factor(plan), self.plain_fit(without_slack(plan), choice, with_fringe, patch)
         if not isinstance(last, Take) or last.slack is None:
             return found
         if found.vary is None:
@@ -173,14 +176,19 @@ class Executor:
                 0
             ]
             if isinstance((found := self.plain_fit(plan, choice, with_fringe)).worlds, Only):
-                return evolve(found, worlds=StatedRange(found.worlds.centre, table), vary=None)
+                is_sharp = not any(domain.is_counted for domain in self.setting.domains)
+                return evolve(
+                    found, worlds=StatedRange(found.worlds.centre, table), vary=None, is_sharp=is_sharp
+                )
         raise Unsupported("facts given as ranges are for the linear program here")
 
-    def plain_fit(self, plan: Plan, choice: Choice | None, with_fringe: bool) -> Fit:
-        key = plan, choice and (choice.name, repr(choice.estimator)), with_fringe
+    def plain_fit(
+        self, plan: Plan, choice: Choice | None, with_fringe: bool, patch: Plan | None = None
+    ) -> Fit:
+        key = plan, choice and (choice.name, repr(choice.estimator)), with_fringe, patch
         if key not in self.fits:
             try:
-                self.fits[key] = self.assemble(plan, choice or self.choose(plan), with_fringe)
+                self.fits[key] = self.assemble(plan, choice or self.choose(plan), with_fringe, patch)
             except (Uncovered, Unreachable, PluginFault) as error:
                 self.fits[key] = error
         if isinstance(found := self.fits[key], Exception):
@@ -208,7 +216,20 @@ class Executor:
             if blank & set(base_variables(step.factor.given)) - set(step.complete):
                 raise Uncovered(f"what {step.factor.written()} is conditioned on is blank in some rows")
 
-    def assemble(self, plan: Plan, choice: Choice, with_fringe: bool) -> Fit:
+    def patched(self, gap: Sample, patch: Plan, keep: Sequence[Expr]) -> Worlds:
+        if patch.borrowed and getattr(patch.steps[0], "origin", None) == gap.name:
+            worlds = (
+                Executor(self.setting, {**self.drawn, gap.name: gap}, self.registry, self.tests)
+                .fit(patch)
+                .worlds
+            )
+            if isinstance(worlds, Only) and all(map(worlds.centre.rows.has, keep)):
+                lender = self.sample_for(patch.borrowed).name
+                note = f"In the gap, {patch.borrowed.factor.written()} is taken from the rows of {lender}."
+                return Only(evolve(normalised(worlds.centre), notes=(*worlds.centre.notes, note)))
+        raise Unsupported("that plan does not fill this one's gap")
+
+    def assemble(self, plan: Plan, choice: Choice, with_fringe: bool, patch: Plan | None) -> Fit:
         first, sites = borrowing_sites(plan) or (None, [])
         self.check_steps(plan, dict(sites))
         shown: dict[Step, Sample] = {step: self.lender(step) for step, _ in sites}
@@ -219,6 +240,8 @@ class Executor:
             others = [
                 (rows, self.as_they_are(rows, plan.keep)) for rows in (parts.known, parts.outside) if rows
             ]
+            if patch and parts.outside:
+                others[-1] = parts.outside, self.patched(parts.outside, patch, plan.keep)
             shown |= {first: parts.covered} if parts.covered else {}
         covered = parts and parts.covered
         law = checked_law(choice, plan, SamplesOf(self, shown)) if covered or not parts else None

@@ -6,6 +6,7 @@ interval.
 """
 
 import math
+from collections.abc import Set
 from contextlib import suppress
 
 import numpy as np
@@ -15,7 +16,7 @@ from shiftspec.estimate.extremes import Point
 from shiftspec.estimate.unseen_rows import beyond_seen, fewest_rows, is_wide, worst_row
 from shiftspec.findings import Ends
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Expr, Op
+from shiftspec.language.expr import Expr, Op, Variable
 from shiftspec.law import quantiles
 from shiftspec.law.sample import Influence
 from shiftspec.metrics.curves import Undefined
@@ -115,7 +116,7 @@ def _reach(point: Point) -> Ends:
     return min(values, default=math.inf), max(values, default=-math.inf)
 
 
-def spread_of(point: Point, unseen: float = 0.0) -> Spread:
+def spread_of(point: Point, unseen: float = 0.0, outcomes: Set[Variable] = frozenset()) -> Spread:
     influence, measured = influence_on(point), point.measured
     variance, freedom = influence.variance()
     variance += unseen
@@ -123,7 +124,7 @@ def spread_of(point: Point, unseen: float = 0.0) -> Spread:
     steps, is_fragile = np.zeros(2), False
     for term, law in point.laws.items():
         if term in measured.values and (slope := slopes[term]):
-            own = worst_row(term, law, float(measured.values[term]), is_flat)
+            own = worst_row(term, law, float(measured.values[term]), is_flat, outcomes)
             steps = np.maximum(steps, [abs(slope) * step for step in own[:: 1 if slope > 0 else -1]])
             if is_wide(term) and (rows := fewest_rows(law, term, is_flat)) < math.inf:
                 freedom = min(freedom, max(rows - 1, 1))

@@ -65,7 +65,7 @@ def with_nothing_assumed(answerer: "Answerer", question: Question, quantity: Exp
             wanted,
             Fit(Completions(worlds, unknown, executor.tests, executor.losses) if unknown else worlds, choice),
         )
-    found = Estimate(quantity, fits, question.conditions, executor.setting.spec.confidence)
+    found = Estimate(quantity, fits, question.conditions, executor.setting)
     found.point(0).value  # noqa: B018 (raises if the quantity is undefined)
     return found
 

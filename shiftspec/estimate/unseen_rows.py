@@ -1,12 +1,13 @@
 """How far one more row, of a kind that the sample happens to lack, could pull an estimate."""
 
 import math
+from collections.abc import Set
 
 import numpy as np
 
 from shiftspec.estimate.extremes import Point
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Curve, Mean, Term, base_variables, op, walk
+from shiftspec.language.expr import Curve, Expr, Mean, Term, Variable, base_variables, op, walk
 from shiftspec.law.rows import Array, crossed, every_combination
 from shiftspec.law.sample import Law, rows_meeting
 from shiftspec.metrics.curves import CURVES
@@ -25,6 +26,23 @@ def is_wide(term: Term) -> bool:
 
 def fewest_rows(law: Law, term: Term, by_cluster: bool) -> float:
     return min(rows_meeting(law, conditions, by_cluster) for conditions in conditions_of(term))
+
+
+def _heavy_rows(law: Law, conditions: tuple[Expr, ...], outcomes: Set[Variable]) -> float:
+    """How many rows would meet these conditions, if each weighed as those of any outcome do.
+
+    Where low scores were sampled thinly, the case that was missed among them weighs far more than those seen.
+    Weights that tell the outcomes apart were set by the outcome, and hide no such row.
+    """
+    plain = tuple(c for c in conditions if outcomes.isdisjoint(base_variables([c])))
+    for sample in (evidence.sample for evidence in law.evidence if plain != conditions):
+        if sample.has_weights and all(map(sample.rows.has, conditions)):
+            each, inside = sample.weight / sample.count, sample.rows.mask(conditions)
+            outside = sample.rows.mask(plain) & ~inside & (each > 0)
+            if each[outside].min(initial=math.inf) <= each[inside].max(initial=0) * (1 + 1e-9):
+                masses = [law.rows.weight[law.rows.mask(event)].sum() for event in (conditions, plain)]
+                return rows_meeting(law, plain) * float(masses[0] / masses[1])
+    return math.inf
 
 
 def _over_outcomes(term: Mean, law: Law) -> tuple[float, float] | None:
@@ -54,7 +72,9 @@ def _upset(term: Term, law: Law) -> float:
     return UPSETS[is_modelled] * upset(positive, negative, weight)
 
 
-def worst_row(term: Term, law: Law, value: float, is_flat: bool) -> tuple[float, float]:
+def worst_row(
+    term: Term, law: Law, value: float, is_flat: bool, outcomes: Set[Variable]
+) -> tuple[float, float]:
     """Down and up. In a sample that `is_flat`, no row differs from another, and the whole row counts."""
     low, high = map(float, limits(term))
     rows = fewest_rows(law, term, is_flat)
@@ -63,6 +83,8 @@ def worst_row(term: Term, law: Law, value: float, is_flat: bool) -> tuple[float,
         reach = _over_outcomes(term, law) if isinstance(term, Mean) and rows < math.inf else None
         low, high = reach or (value - least, value + least)
     weight = (1 if is_flat or rows < 1 else UNSEEN_ROW) / (rows + 1)
+    heavy = min(rows, *(_heavy_rows(law, conditions, outcomes) for conditions in conditions_of(term)))
+    weight += 1 / (heavy + 1) - 1 / (rows + 1)
     return max(weight * (value - low), _upset(term, law)), weight * (high - value)
 
 

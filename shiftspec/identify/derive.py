@@ -91,17 +91,17 @@ class Deriver:
             for bit in bits(known.whole & ~known.given):
                 supplies[bit].append(known)
         reachable = self.reachable(settled, knowns)
-        order, seen, loose_ones = count(), set[tuple[int, int]](), Counter[int]()
+        order, seen, alike = count(), set[tuple[int, int]](), Counter[tuple[bool, int]]()
         queue: list[tuple[tuple[int, int, int, int], int, tuple[Use, ...], int]] = [
             ((0, 0, 0, 0), goal, (), 0)
         ]
         while queue and len(seen) < MOST_STATES:
             (weak, *_), goal, steps, uses = heapq.heappop(queue)
             goal = nodes.essential(goal & ~settled, self.known_only, given)
-            if weak and loose_ones[uses] >= MOST_ALIKE:
-                continue  # more would crowd out the bounds that other assumptions give
+            if alike[bool(weak), uses] >= MOST_ALIKE * (1 if weak else 2):
+                continue  # more would crowd out what other assumptions give
             if not goal:
-                loose_ones[uses] += bool(weak)
+                alike[bool(weak), uses] += 1
                 yield Derivation(uses, steps[::-1], given)
                 continue
             state = goal, uses if self.exhaustive else 0

@@ -43,7 +43,7 @@ class Judge:
 
     def __init__(self, setting: Setting) -> None:
         self.stated = setting
-        self.has_counts = any(d.size or any(fact.count for fact in d.facts) for d in setting.domains)
+        self.has_counts = any(domain.is_counted for domain in setting.domains)
 
     @cached_property
     def consistency(self) -> "Consistency":

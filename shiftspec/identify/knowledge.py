@@ -15,7 +15,7 @@ from shiftspec.language.printing import show, show_all
 from shiftspec.language.spec import Factor, MissingAtRandom, Tilt
 from shiftspec.plan import Observation, Plan, Reweight, Take
 
-RANGES = "facts given as ranges"
+RANGES = "facts given only as ranges or margins"
 
 
 class Knowledge:
@@ -292,7 +292,7 @@ class Knowledge:
             knowns, found = [*getattr(self, stage), *extra], list[Derivation]()
             for option in options:
                 proofs = self.derive(goal | given & ~option, option, knowns)
-                found += islice(proofs, (30 if self.loose else 12) if self.graph.small else 1)
+                found += islice(proofs, (30 if self.loose else 20) if self.graph.small else 1)
             if found:
                 return sorted(found, key=lambda proof: proof.cost)
         return []

@@ -54,6 +54,12 @@ def _candidates(setting: Setting, lines: Sequence[Statement]) -> list[Factor]:
     return [factor for factor in factors if all(expr.type.finite for expr in factor.variables)]
 
 
+def _limits(lines: Sequence[Statement], factor: Factor) -> bool:
+    """Whether some fact is a range, or the facts are margins of a joint law."""
+    facts = [s.line for s in lines if isinstance(s, Stated) and isinstance(s.line, Fact)]
+    return any(fact.low < fact.high for fact in facts) or (len(facts) > 1 and len(factor.of) > 1)
+
+
 def _table(
     setting: Setting, domain: Domain, lines: Sequence[Statement], factor: Factor
 ) -> StatedFactor | None:
@@ -74,16 +80,11 @@ def _table(
         )
         if high - low > 1e-10:
             is_range = True
-    limited = not factor.given and any(
-        isinstance(s, Stated) and isinstance(s.line, Fact) and s.line.low < s.line.high for s in local
-    )
-    if is_range and not (
-        limited and problem.is_polytope and not domain.size and not any(fact.count for fact in domain.facts)
-    ):
+    if is_range and (factor.given or not problem.is_polytope or not _limits(local, factor)):
         return None
     inside = cone.inside()
     point = (problem.roomy + (problem.roomy if inside is None else inside)) / 2
-    exact = cone.exactly(point)
+    exact = None if is_range else cone.exactly(point)
     weights = totals(
         cells, np.array(exact or point, object if exact else float)[first : first + problem.space.size], count
     )
@@ -115,6 +116,14 @@ def _table(
     return StatedFactor(seen, table, facts, best if is_range else None)
 
 
+def _of_counts(alone: Setting, domain: Domain, factor: Factor) -> StatedFactor | None:
+    """A range of laws has no sample behind it, so it is widened to hold the counts' own error."""
+    from shiftspec.identify.counted import counted_facts, loosened
+
+    wider = loosened(alone, (1 - alone.spec.confidence) / len(counted_facts(alone) or [0]))
+    return _table(wider, domain, statements_of(wider), factor)
+
+
 def _of_domain(setting: Setting, domain: Domain) -> Iterator[StatedFactor]:
     alone = only_facts(setting, domain)
     lines = statements_of(alone)
@@ -125,7 +134,10 @@ def _of_domain(setting: Setting, domain: Domain) -> Iterator[StatedFactor]:
             for other in found
         ):
             with suppress(OverBudget, NoWorld):
-                if table := _table(alone, domain, lines, factor):
+                table = _table(alone, domain, lines, factor)
+                if table and table.observation.is_range and domain.is_counted:
+                    table = _of_counts(alone, domain, factor)
+                if table:
                     found += [factor] * (not table.observation.is_range)
                     yield table
     tests = [claim.subject for claim in setting.spec.claims if not isinstance(claim.subject, Factor)]

@@ -170,6 +170,10 @@ class Domain:
     size: int | None = None
     split: Expr | None = None  # `each` in a target, `backtest` in the source
 
+    @property
+    def is_counted(self) -> bool:
+        return bool(self.size) or any(fact.count for fact in self.facts)
+
 
 @frozen
 class Invariance:

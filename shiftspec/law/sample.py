@@ -39,6 +39,10 @@ class Sample:
     def size(self) -> float:
         return float(self.count.sum())
 
+    @cached_property
+    def has_weights(self) -> bool:
+        return not self.exact and not np.allclose(self.weight, self.count)
+
     @property
     def places(self) -> Array:
         return np.arange(len(self)) if self.index is None else self.index

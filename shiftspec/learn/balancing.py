@@ -108,6 +108,14 @@ def _on_many_columns(ratio: Array, donor: Sample, upstream: Sample, given: Seque
     return np.asarray(found / (weight @ found)) if weight @ found > 0.1 else ratio
 
 
+def _can_fill(cells: Cells, upstream: Sample) -> bool:
+    """A number measured once for each cluster repeats within a sample, and hardly ever across two."""
+    mine, theirs, count = cells
+    return bool(
+        upstream.weight @ (np.bincount(mine, minlength=count) == 0)[theirs] < upstream.weight.sum() / 3
+    )
+
+
 def balanced(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr]) -> Array:
     """The levels of a finite variable are always balanced; repeated numbers and combinations when they need
     it.
@@ -115,7 +123,9 @@ def balanced(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr
     if donor.exact or upstream.exact:
         return ratio
     ratio = _on_many_columns(ratio, donor, upstream, given)
-    margins = list(filter(None, _margins(ratio, donor, upstream, given)))
+    margins = [
+        cells for cells in _margins(ratio, donor, upstream, given) if cells and _can_fill(cells, upstream)
+    ]
     wanted = [np.bincount(theirs, upstream.weight, count) for _, theirs, count in margins]
     for _ in range(SWEEPS if len(margins) > 1 else 1):
         for (mine, _, count), masses in zip(margins, wanted, strict=True):

@@ -21,7 +21,17 @@ class ParquetTable(Table):
 
         with connection(self.label, self.span) as engine:
             relation = engine.read_parquet(literal(self.file), hive_partitioning=False)
-            yield from scan(relation, {name: self.header.index(name) for name in columns}, rows)
+            for batch in scan(relation, {name: self.header.index(name) for name in columns}, rows):
+                yield {name: self.in_its_zone(name, values) for name, values in batch.items()}
+
+    def in_its_zone(self, name: str, values: Any) -> Any:
+        """DuckDB drops the time zone that the file names, and with it the local date."""
+        if not getattr(values.type, "tz", None):
+            return values
+        from pyarrow import parquet, timestamp
+
+        stored = parquet.read_schema(self.file).types[self.header.index(name)]
+        return values.cast(timestamp(values.type.unit, stored.tz))
 
 
 def _cell_text(value: object) -> str:

@@ -2,12 +2,13 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from shiftspec.language.diagnostics import Span, SpecError, fault
 from shiftspec.tables.delimited import DelimitedTable
 from shiftspec.tables.formats import ParquetTable
-from shiftspec.tables.table import Batch, T, Table
+from shiftspec.tables.table import BATCH_VALUES, Batch, T, Table
 
 MOST_COLLECTED = 20_000_000
 
@@ -31,26 +32,42 @@ class SparkTable(Table):
     def selected(self, columns: Sequence[str]) -> Any:
         return self.frame.select(*(f"c{self.header.index(name)}" for name in columns))
 
-    def check_collectable(self) -> None:
-        if self.frame.limit(MOST_COLLECTED + 1).count() > MOST_COLLECTED:
+    def collectable(self, columns: Sequence[str]) -> Any:
+        """In the same order, and in parts small enough for a driver with Spark's default memory."""
+        from pyspark.sql import functions
+
+        if (length := self.frame.count()) > MOST_COLLECTED:
             raise fault(
                 "too-large",
                 f"{self.label} has over {MOST_COLLECTED:,} rows, and this spec needs them one by one",
                 self.span,
                 "only specs with finite variables, one real score and no clusters are counted inside Spark",
             )
+        if (parts := length * len(columns) // BATCH_VALUES) < 2:
+            return self.selected(columns)
+        placed = self.selected(columns).withColumn("place", functions.monotonically_increasing_id())
+        return placed.repartitionByRange(parts, "place").sortWithinPartitions("place").drop("place")
+
+    @contextmanager
+    def reporting_faults(self) -> Iterator[None]:
+        from py4j.protocol import Py4JError
+        from pyspark.errors import PySparkException
+
+        try:
+            yield
+        except (PySparkException, Py4JError, ConnectionError) as error:
+            why = str(error).strip().rpartition("\n")[2][:200]
+            raise fault("damaged-file", f"Spark cannot read {self.label}: {why}", self.span) from None
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
-        self.check_collectable()
-        for batch in self.selected(columns).toArrow().combine_chunks().to_batches(rows):
+        with self.reporting_faults():
+            whole = self.collectable(columns).toArrow()
+        for batch in whole.combine_chunks().to_batches(rows):
             yield dict(zip(columns, batch.columns, strict=True))
 
     def each_part(
         self, columns: Sequence[str], rows: int, digest: Callable[[Table, Iterable[Batch]], T], shrinks: bool
     ) -> list[T]:
-        from py4j.protocol import Py4JJavaError
-        from pyspark.errors import PySparkException
-
         partition, names = _Partition(self.label, self.decimal_comma), list(columns)
 
         def in_executor(batches: Iterable[Any]) -> Iterator[Any]:
@@ -64,21 +81,10 @@ class SparkTable(Table):
                 result = error
             yield pa.record_batch({"digest": [pickle.dumps(result)]})
 
-        try:
-            if not shrinks:
-                self.check_collectable()
-            parts = [
-                pickle.loads(row.digest)
-                for row in self.selected(columns)
-                .mapInArrow(in_executor, "digest binary")
-                .toLocalIterator(True)
-            ]
-        except (PySparkException, Py4JJavaError) as error:
-            raise fault(
-                "damaged-file",
-                f"Spark cannot read {self.label}: {str(error).strip().splitlines()[-1][:200]}",
-                self.span,
-            ) from None
+        with self.reporting_faults():
+            frame = self.selected(columns) if shrinks else self.collectable(columns)
+            digests = frame.mapInArrow(in_executor, "digest binary").toLocalIterator(shrinks)
+            parts = [pickle.loads(row.digest) for row in digests]
         for part in parts:
             if isinstance(part, SpecError):
                 raise part
