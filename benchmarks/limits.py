@@ -86,7 +86,7 @@ LIMITS = {
     "groups of a `by`": (groups, 10_000, 10_001),
     "values of `each`": (periods, 2000, 2001),
     "bins": (bins, 1000, 1001),
-    "rows collected from Spark": (collected, 20_000_000, 20_000_001),
+    "rows collected from Spark": (collected, 5_000_000, 5_000_001),
 }
 
 

@@ -1,6 +1,7 @@
 """Tables on Spark. Each partition is digested where it lives, by the same code as a local file."""
 
 import pickle
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ from shiftspec.tables.delimited import DelimitedTable
 from shiftspec.tables.formats import ParquetTable
 from shiftspec.tables.table import BATCH_VALUES, Batch, T, Table
 
-MOST_COLLECTED = 20_000_000
+MOST_COLLECTED = 5_000_000
 
 
 class _Partition(Table):
@@ -56,7 +57,7 @@ class SparkTable(Table):
         try:
             yield
         except (PySparkException, Py4JError, ConnectionError) as error:
-            why = str(error).strip().rpartition("\n")[2][:200]
+            why = re.sub(r"\n\s+(at |\.\.\. ).*", "", str(error)).strip().rpartition("\n")[2][:200]
             raise fault("damaged-file", f"Spark cannot read {self.label}: {why}", self.span) from None
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
