@@ -444,6 +444,11 @@ SCENARIOS = {
         **with_assumption(3, "missing y at random given score for new"),
         sample_target=verified_with(lambda r: 0.3 + 0.6 * r["score"]),
     ),
+    "design: few negatives verified": Scenario(
+        linear(intercept=-2),
+        **with_assumption(3, "missing y at random given score for new"),
+        sample_target=verified_with(lambda r: np.where(r["score"] >= 0.4, 0.95, 0.1)),
+    ),
     "design: verified, unexplained": Scenario(
         linear(),
         **with_assumption(3, ""),

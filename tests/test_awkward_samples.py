@@ -6,6 +6,7 @@ from scipy.special import expit
 
 import shiftspec
 from scenarios import SCENARIOS, Scenario, coin
+from shiftspec.estimate.intervals import Spread
 from shiftspec.worlds.budget import Allowance, charge
 
 HEAD = "variable y: binary\nmodel score predicts y\n"
@@ -196,3 +197,19 @@ def test_a_number_measured_once_for_each_cluster_is_not_balanced_away():
         assume invariant P(y, score | x); claim accuracy"""
     (answer,) = answers(text, old=old, new=new)
     assert answer.interval[0] < ((new["score"] >= 0.5) == new["y"]).mean() < answer.interval[1]
+
+
+def test_no_row_takes_all_the_weight_where_verification_jumps():
+    text = """variable x: real; target new {}; assume missing y at random given x
+        claim P(y = 1); claim E[x | y = 0]"""
+    for random in map(np.random.default_rng, range(25)):
+        x = random.normal(size=2000)
+        y = coin(random, expit(1.6 * x - 2.5))
+        shown = np.where(coin(random, np.where(x > 1, 0.95, 0.03)), y, np.nan)
+        found = answers(text, new={"x": x, "y": shown, "score": expit(x)})
+        assert found[0].verdict == "bounded" or found[0].effective_n > 15
+
+
+def test_an_estimate_cut_off_at_the_edge_keeps_its_error():
+    spread = Spread(1.002, (0, 1), 0.003**2, np.inf, (0, 0))
+    assert spread.limit(0, 0.975) < 1 - 1.96 * 0.003

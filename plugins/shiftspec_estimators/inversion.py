@@ -44,6 +44,7 @@ def by_inversion(seen: Law, step: Unmix, plan: Plan, samples: Samples) -> Law:
     inverse, mass = np.linalg.pinv(matrix), seen.rows.weight / total
 
     def pullback(gradient: Array, influence: Influence) -> None:
+        influence.is_additive = True
         table = gradient.reshape(len(own), -1)
         expected = (table * inverse.T[own]).sum(axis=1)
         seen.pull((expected - mass @ expected) / total, influence)

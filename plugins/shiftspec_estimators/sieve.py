@@ -205,6 +205,7 @@ def by_sieve(channel: Law, seen: Law, step: Unmix, plan: Plan, samples: Samples,
         found, centred = sieve.of_numbers()
 
     def pullback(gradient: Array, influence: Influence) -> None:
+        influence.is_additive |= bool(found.ratio.min() < 0)
         prices = found.prices(gradient)
         found.pull_base(gradient, prices, influence)
         seen.pull(centred @ prices / seen.rows.weight.sum(), influence)

@@ -42,6 +42,7 @@ class Spread:
     drift: Ends = 0, 0  # how far to move each limit outwards, because noise under an `abs` inflates it
     reach: Ends = math.inf, -math.inf  # the least and greatest value under the estimator's far laws
     is_fragile: bool = False  # one row of an unbounded quantity makes much of its variance
+    is_additive: bool = False
 
     def limit(self, side: int, level: float) -> float:
         """The lower (side 0) or upper (side 1) limit, which is right with probability `level`."""
@@ -52,13 +53,15 @@ class Spread:
             return self.ends[side]
         near, far = abs(self.ends[side] - value), abs(self.ends[1 - side] - value)
         # The step that a row would make if rows were as coarse as this variance allows.
-        own = 0.0 if far == math.inf or not far else variance / (far + variance / near) if near else 0.0
+        own = variance / (far + variance / near + 1e-300) if near else 0.0
         step = min(max(min(own, math.sqrt(variance)), self.steps[side]), near)
         kept = 1 - step / near if near else 1.0  # the weight left to the rows that were seen
         spread = (variance * kept + step**2) * kept**2
         found = _quantile(level if side else 1 - level, value + sign * step, spread, low, high)
         if found != self.ends[side]:
             found += sign * max(self.drift[side], -abs(found - value) / 2)
+        if self.is_additive:
+            found = (min, max)[side](found, value + sign * quantiles.normal(level) * math.sqrt(variance))
         found = max(found, self.reach[1], value) if side else min(found, self.reach[0], value)
         return min(max(found, low), high)
 
@@ -137,7 +140,15 @@ def spread_of(point: Point, unseen: float = 0.0, outcomes: Set[Variable] = froze
     low, high = map(float, limits(point.quantity))
     down, up = steps.tolist()
     return Spread(
-        point.value, (low, high), variance, freedom, (down, up), _drift(point), _reach(point), is_fragile
+        point.value,
+        (low, high),
+        variance,
+        freedom,
+        (down, up),
+        _drift(point),
+        _reach(point),
+        is_fragile,
+        influence.is_additive,
     )
 
 

@@ -11,7 +11,7 @@ from shiftspec.language.expr import Curve, Expr, Mean, Term, Variable, base_vari
 from shiftspec.law.rows import Array, crossed, every_combination
 from shiftspec.law.sample import Law, rows_meeting
 from shiftspec.metrics.curves import CURVES
-from shiftspec.metrics.measure import conditions_of, weights_by_score
+from shiftspec.metrics.measure import conditions_of, score_order, weights_by_score
 
 UNSEEN_ROW = 0.5  # of the worst row possible, when the sample's own spread suggests a milder one
 WORST_SEEN, BEYOND_SEEN, UPSETS = 0.7, 1.15, (0.65, 0.5)  # set by simulation
@@ -72,19 +72,34 @@ def _upset(term: Term, law: Law) -> float:
     return UPSETS[is_modelled] * upset(positive, negative, weight)
 
 
+def _over_labels(term: Curve, law: Law, value: float) -> tuple[float, float]:
+    """Where a curve would go, to first order, if the rarer class were typical rows with their worst label."""
+    scores, (positive, negative) = score_order(term, law.rows)[0], weights_by_score(term, law.rows)
+    used = np.isfinite(scores)
+    slopes = np.array(
+        CURVES[term.name].slopes(scores[used], positive[used], negative[used], term.setting, value)
+    )
+    ends = np.average(np.sort(slopes, axis=0), axis=1, weights=np.abs(positive + negative)[used])
+    low, high = value + ends * min(positive.sum(), negative.sum())
+    return float(low), float(high)
+
+
 def worst_row(
     term: Term, law: Law, value: float, is_flat: bool, outcomes: Set[Variable]
 ) -> tuple[float, float]:
     """Down and up. In a sample that `is_flat`, no row differs from another, and the whole row counts."""
     low, high = map(float, limits(term))
     rows = fewest_rows(law, term, is_flat)
+    heavy = min(rows, *(_heavy_rows(law, conditions, outcomes) for conditions in conditions_of(term)))
     if is_wide(term):
         least = min(high - low, 1) * is_flat
-        reach = _over_outcomes(term, law) if isinstance(term, Mean) and rows < math.inf else None
-        low, high = reach or (value - least, value + least)
-    weight = (1 if is_flat or rows < 1 else UNSEEN_ROW) / (rows + 1)
-    heavy = min(rows, *(_heavy_rows(law, conditions, outcomes) for conditions in conditions_of(term)))
-    weight += 1 / (heavy + 1) - 1 / (rows + 1)
+        low, high = value - least, value + least
+        if isinstance(term, Mean) and rows < math.inf:
+            low, high = _over_outcomes(term, law) or (low, high)
+        elif isinstance(term, Curve) and heavy < rows:
+            low, high = _over_labels(term, law, value)
+    spared = 0 if is_flat or rows < 1 else 1 - UNSEEN_ROW
+    weight = 1 / (heavy + 1) - spared / (rows + 1)
     return max(weight * (value - low), _upset(term, law)), weight * (high - value)
 
 

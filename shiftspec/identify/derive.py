@@ -91,23 +91,29 @@ class Deriver:
             for bit in bits(known.whole & ~known.given):
                 supplies[bit].append(known)
         reachable = self.reachable(settled, knowns)
-        order, seen, alike = count(), set[tuple[int, int]](), Counter[tuple[bool, int]]()
+        order, alike = count(), Counter[tuple[bool, int]]()
+        fewest: dict[tuple[int, int], int] = {}  # steps taken to each state; to a goal of 0, in a whole proof
         queue: list[tuple[tuple[int, int, int, int], int, tuple[Use, ...], int]] = [
             ((0, 0, 0, 0), goal, (), 0)
         ]
-        while queue and len(seen) < MOST_STATES:
+        while queue and len(fewest) < MOST_STATES:
             (weak, *_), goal, steps, uses = heapq.heappop(queue)
             goal = nodes.essential(goal & ~settled, self.known_only, given)
-            if alike[bool(weak), uses] >= MOST_ALIKE * (1 if weak else 2):
-                continue  # more would crowd out what other assumptions give
+            # More of a kind would crowd out what other assumptions give.
+            is_crowded = alike[bool(weak), uses] >= MOST_ALIKE * (1 if weak else 2)
+            if is_crowded and (weak or len(steps) + bool(goal) >= fewest[0, uses]):
+                continue
+            state = goal, uses if self.exhaustive or not goal else 0
             if not goal:
                 alike[bool(weak), uses] += 1
+                if not weak:
+                    fewest[state] = min(len(steps), fewest.get(state, len(steps)))
                 yield Derivation(uses, steps[::-1], given)
                 continue
-            state = goal, uses if self.exhaustive else 0
-            if state in seen or not within(goal, reachable):
+            is_known = state in fewest and (fewest[state] <= len(steps) or not self.exhaustive)
+            if is_known or not within(goal, reachable):
                 continue
-            seen.add(state)
+            fewest[state] = len(steps)
             moves: list[tuple[int, Use | None]] = []
             for known in dict.fromkeys(known for bit in bits(goal) for known in supplies[bit]):
                 moves += [

@@ -10,7 +10,7 @@ import numpy as np
 from attrs import frozen
 
 from shiftspec.language.expr import Expr
-from shiftspec.law.rows import Array, Rows, chunks, expit, share
+from shiftspec.law.rows import Array, Rows, chunks, expit, share, weighted_quantiles
 from shiftspec.law.sample import Law, Sample
 from shiftspec.learn.balancing import balanced
 from shiftspec.learn.encoding import Encoder
@@ -215,6 +215,14 @@ def discriminate(donor: Sample, upstream: Sample, given: Sequence[Expr], seed: i
     return found
 
 
+def _highest_shown(predictor: Predictor) -> float:
+    """A margin that hardly any upstream row reaches is extrapolated, and could take all the weight."""
+    upstream, rows = predictor.training.samples[1], predictor.training.chosen[1]
+    size = float(upstream.count[rows].sum())
+    level = max(0.8, 1 - max(5, size**0.5 / 3) / size)
+    return float(weighted_quantiles(predictor.held_out[1][:, 0], upstream.weight[rows], [level])[0])
+
+
 def density_ratio(
     donor: Sample, upstream: Sample, given: Sequence[Expr], seed: int, leverage: float = 0
 ) -> Array:
@@ -224,7 +232,8 @@ def density_ratio(
     """
     key = "ratio", donor, frozenset(given), seed
     if key not in upstream.fits:
-        margins = discriminate(donor, upstream, given, seed).own_margins()[:, 0].astype(np.float64)
+        predictor = discriminate(donor, upstream, given, seed)
+        margins = np.minimum(predictor.own_margins()[:, 0].astype(np.float64), _highest_shown(predictor))
         margins -= margins.max()
         odds = np.exp(margins, out=margins)
         odds *= donor.weight.sum() / np.einsum("i,i->", donor.weight, odds)
