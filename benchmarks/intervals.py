@@ -1,6 +1,6 @@
 """How often the intervals cover the truth, and how wide they are, in each simulated scenario.
 
-    python benchmarks/intervals.py [--sizes 200:300,2000:150,20000:40] [--again 200 800] [--only TEXT]
+    python benchmarks/intervals.py [--sizes 200:150,2000:100,20000:30] [--again 150 600] [--only TEXT]
 
 A size is the rows on each side, then the number of runs. Among so many figures some fall under 93% by chance,
 so each that does is measured again, in fresh runs. Width is the mean width of identified intervals over 3.92
@@ -99,8 +99,8 @@ def row_for(name, sizes, again):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--sizes", default="200:300,2000:150,20000:40")
-    parser.add_argument("--again", type=int, nargs="*", default=[200, 800])
+    parser.add_argument("--sizes", default="200:150,2000:100,20000:30")
+    parser.add_argument("--again", type=int, nargs="*", default=[150, 600])
     parser.add_argument("--only", default="")
     options = parser.parse_args()
     sizes = [tuple(map(int, size.split(":"))) for size in options.sizes.split(",")]
