@@ -47,22 +47,18 @@ class Mix:
 
     @cached_property
     def means(self) -> list[Array]:
-        found = []
-        for view, masses in zip(self.views, self.masses, strict=True):
-            sums = np.array(
-                [
-                    np.bincount(view.hidden, view.channel_weight * column, self.values)
-                    for column in view.channel_features.T
-                ]
-            )
-            found.append(share(sums, masses))
-        return found
+        return [
+            np.array([self._channel_means(index, column) for column in view.channel_features.T])
+            for index, view in enumerate(self.views)
+        ]
+
+    def _channel_means(self, index: int, values: Array) -> Array:
+        view = self.views[index]
+        return share(np.bincount(view.hidden, view.channel_weight * values, self.values), self.masses[index])
 
     def by_value(self, values: Array, power: int = 1) -> Array:
         """The mean of a power of something on the first channel's rows, for each hidden value."""
-        view = self.views[0]
-        sums = np.bincount(view.hidden, view.channel_weight * values[view.channel_rows] ** power, self.values)
-        return share(sums, self.masses[0])
+        return self._channel_means(0, values[self.views[0].channel_rows] ** power)
 
     @cached_property
     def wanted(self) -> list[Array]:
