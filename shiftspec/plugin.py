@@ -14,7 +14,7 @@ from shiftspec.language.expr import Const, Expr, Role, Variable, base_variables,
 from shiftspec.language.printing import show, show_all
 from shiftspec.language.spec import Factor, Slack
 from shiftspec.law import quantiles
-from shiftspec.law.borrowing import MOST_OUTCOMES, Augmented, Conditional, Uncovered, outcomes_of
+from shiftspec.law.borrowing import MOST_OUTCOMES, Augmented, Conditional, Uncovered, Unsupported, outcomes_of
 from shiftspec.law.cells import condensed
 from shiftspec.law.matching import matched
 from shiftspec.law.rows import (
@@ -134,6 +134,7 @@ __all__ = [
     "Take",
     "Tally",
     "Uncovered",
+    "Unsupported",
     "Unmix",
     "Unreachable",
     "Variable",

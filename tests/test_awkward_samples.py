@@ -285,3 +285,9 @@ def test_a_handful_of_target_rows_in_real_strata_says_little():
         sample_target=lambda rows, random: {name: rows[name][:4] for name in ("age", "score")},
     )
     assert coverage(scenario, 1500, 30, "prevalence") >= 0.9
+
+
+def test_too_few_rows_leave_an_identified_claim_undecided_not_impossible():
+    scenario = SCENARIOS["real outcome, label shift"]
+    (answer,) = scenario.run(7, 0, ["mse"]).claims
+    assert answer.verdict == "undecided" and "too few rows" in answer.finding.why

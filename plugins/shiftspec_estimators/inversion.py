@@ -11,6 +11,7 @@ from shiftspec.plugin import (
     Samples,
     Uncovered,
     Unmix,
+    Unsupported,
     base_variables,
     crossed,
     merged,
@@ -32,7 +33,7 @@ def by_inversion(seen: Law, step: Unmix, plan: Plan, samples: Samples) -> Law:
     """Each row takes every hidden value, with the weights in its signal's column of the inverse channel."""
     signal, both = step.equations[0].signal, (*step.equations[0].signal, *step.hidden)
     if not set(base_variables(plan.keep)).isdisjoint(base_variables(signal)):
-        raise Uncovered(f"{show_all(signal)} is used up in unmixing, and the claim reads it too")
+        raise Unsupported(f"{show_all(signal)} is used up in unmixing, and the claim reads it too")
     inner = step.equations[0].channel
     channel = samples.law(evolve(inner, given=step.hidden, keep=both))
     (signals, lines), (values, columns) = (merged(channel.rows, exprs) for exprs in (signal, step.hidden))

@@ -15,7 +15,7 @@ from shiftspec.plugin import (
     Samples,
     Take,
     Tally,
-    Uncovered,
+    Unsupported,
     base_variables,
     equals,
     op,
@@ -62,7 +62,7 @@ class LinearProgram:
             return [sum(chosen, ()) for chosen in product(*(events[expr] for expr in exprs))]
 
         if math.prod(len(events[expr]) for expr in step.factor.variables) > MOST_CELLS:
-            raise Uncovered(f"its table would pass the limit of {MOST_CELLS} cells")
+            raise Unsupported(f"its table would pass the limit of {MOST_CELLS} cells")
         for given in cells(step.factor.given):
             inside = sample.rows.mask(given)
             if (mass := sample.weight[inside].sum()) > 0:

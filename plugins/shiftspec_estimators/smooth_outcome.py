@@ -10,6 +10,7 @@ from shiftspec.plugin import (
     Expr,
     Samples,
     Uncovered,
+    Unsupported,
     as_sample,
     quantiles,
     regress,
@@ -66,7 +67,7 @@ def of_numbers(sieve: Sieve, samples: Samples) -> Solution:
         mine, theirs = map(_crossed, signals, strata)
         wanted = seen.rows.weight @ theirs / seen.rows.weight.sum()
         if sieve.channel.effective_size < 2 * mine.shape[1]:
-            raise Uncovered(f"the channel's sample has too few rows to unmix {show_all(step.hidden)}")
+            raise Unsupported(f"the channel's sample has too few rows to unmix {show_all(step.hidden)}")
         basis = basis @ whitening(basis, rows.weight).T
         return (basis, mine, wanted, whitening(mine, rows.weight)), theirs - wanted
 

@@ -17,6 +17,7 @@ from shiftspec.plugin import (
     Take,
     Uncovered,
     Unmix,
+    Unsupported,
     as_sample,
     classify,
     merged,
@@ -52,7 +53,7 @@ def law_of(plan: Plan, samples: Samples) -> Law:
 def _one_hot(channel: Rows, seen: Rows, exprs: Sequence[Expr]) -> tuple[Array, Array]:
     mine, theirs, count = shared_groups(channel, seen, exprs)
     if count > MOST_CELLS:
-        raise Uncovered(f"{show_all(exprs)} takes more than {MOST_CELLS} values together; use `likelihood`")
+        raise Unsupported(f"{show_all(exprs)} takes more than {MOST_CELLS} values together; use `likelihood`")
     return np.eye(count)[mine], np.eye(count)[theirs]
 
 

@@ -13,7 +13,6 @@ from shiftspec.estimate.evaluation import NO_ESTIMATE, Estimate, Refusal, estima
 from shiftspec.estimate.execution import Executor, Fit
 from shiftspec.estimate.powered import with_unlabelled_rows
 from shiftspec.estimate.registry import Choice, PluginFault
-from shiftspec.estimate.reshaping import Unsupported
 from shiftspec.estimate.routeless import outer_range, without_a_route
 from shiftspec.estimate.unidentified import as_bounds
 from shiftspec.findings import (
@@ -286,11 +285,7 @@ class Answerer:
                     question, Undecided(f"it has no value in these samples: {obstacle}")
                 )
             return self.around_blanks(question, quantity) or without_a_route(
-                self,
-                question,
-                quantity,
-                choice,
-                "" if isinstance(obstacle, Refusal | Unsupported) else str(obstacle or ""),
+                self, question, quantity, choice, obstacle
             )
         return self.best_of(question, found)
 

@@ -12,7 +12,6 @@ from shiftspec.estimate.completions import Completions, as_they_are, with_unknow
 from shiftspec.estimate.partition import Partition, partition
 from shiftspec.estimate.registry import Choice, PluginFault, Registry
 from shiftspec.estimate.reshaping import (
-    Unsupported,
     borrowing_sites,
     has_sharp_bounds,
     last_factor,
@@ -24,7 +23,7 @@ from shiftspec.estimate.support import SEED, Gap
 from shiftspec.language.expr import Expr, base_variables, op
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Factor, Slack
-from shiftspec.law.borrowing import Uncovered
+from shiftspec.law.borrowing import Uncovered, Unsupported
 from shiftspec.law.sample import Law, Mixture, Only, Sample, Worlds, normalised
 from shiftspec.law.unseen import is_unknown
 from shiftspec.learn.fitting import as_sample

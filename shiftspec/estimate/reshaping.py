@@ -5,12 +5,8 @@ from attrs import evolve
 from shiftspec.language.expr import Expr, base_variables
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Factor
-from shiftspec.law.borrowing import Uncovered
+from shiftspec.law.borrowing import Unsupported
 from shiftspec.plan import Plan, Reweight, Step, Take, Unmix
-
-
-class Unsupported(Uncovered):
-    """The fault is ours, not the data's."""
 
 
 def borrowing_sites(plan: Plan) -> tuple[Take, list[tuple[Take, tuple[Expr, ...]]]] | None:

@@ -7,7 +7,7 @@ import numpy as np
 from attrs import astuple, evolve
 
 from shiftspec.estimate.completions import Completions
-from shiftspec.estimate.evaluation import Estimate
+from shiftspec.estimate.evaluation import Estimate, Refusal
 from shiftspec.estimate.execution import Fit
 from shiftspec.estimate.registry import Choice
 from shiftspec.estimate.unidentified import as_bounds
@@ -27,7 +27,7 @@ from shiftspec.language.arithmetic import limits
 from shiftspec.language.diagnostics import listing
 from shiftspec.language.expr import Expr, Mean, Term, base_variables, causes, roots, terms, walk
 from shiftspec.language.spec import Using
-from shiftspec.law.borrowing import Uncovered
+from shiftspec.law.borrowing import Uncovered, Unsupported
 from shiftspec.law.unseen import is_unknown
 from shiftspec.metrics.curves import Undefined
 from shiftspec.plan import variables_of
@@ -120,10 +120,11 @@ def outer_range(answerer: "Answerer", question: Question, quantity: Expr) -> tup
 
 
 def without_a_route(
-    answerer: "Answerer", question: Question, quantity: Expr, choice: Choice | None, obstacle: str
+    answerer: "Answerer", question: Question, quantity: Expr, choice: Choice | None, failure: Exception | None
 ) -> Answer:
     """The tighter of two outer bounds: with nothing assumed, and by the linear program."""
     judge, setting = answerer.judge, answerer.judge.setting
+    obstacle = "" if isinstance(failure, Refusal | Unsupported) else str(failure or "")
     try:
         free = with_nothing_assumed(answerer, question, quantity)
     except Undefined as reason:
@@ -166,7 +167,7 @@ def without_a_route(
         why = obstacle or (
             finding.why
             if isinstance(finding, Undecided)
-            else "no estimator can carry out its plan, and its linear program is too large"
+            else f"{failure or 'no estimator can carry out its plan'}, and no linear program can settle it"
         )
         if not obstacle or bounds != (free.bounds if free else (least, most)) or free is None:
             return evolve(

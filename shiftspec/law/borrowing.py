@@ -28,6 +28,10 @@ class Uncovered(Exception):
     """The samples cannot support this plan after all. The message says why."""
 
 
+class Unsupported(Uncovered):
+    """The plan holds, but not this way of carrying it out: so no claim is `impossible` for this reason."""
+
+
 def outcomes_of(donor: Rows, exprs: Sequence[Expr]) -> tuple[Rows, Array]:
     """Every joint value of these finite variables, seen or not, and which one each row has."""
     levels = every_combination(exprs)

@@ -8,7 +8,7 @@ import numpy as np
 from shiftspec.language.expr import Expr
 from shiftspec.language.printing import show_all
 from shiftspec.language.spec import Factor
-from shiftspec.law.borrowing import Uncovered
+from shiftspec.law.borrowing import Unsupported
 from shiftspec.law.cells import condensed
 from shiftspec.law.rows import Array, Rows, merged, pairs, share, shared_groups
 from shiftspec.law.sample import Evidence, Influence, Law, with_unmatched
@@ -49,7 +49,7 @@ def matched(upstream: Law, donor: Law, factor: Factor, keep: Sequence[Expr], tes
         notes, unmatched = [f"{note}; there {show_all(lent)} may be anything."], 0.0
     mine, theirs, count = shared_groups(upstream.rows, donor.rows, factor.given)
     if np.bincount(theirs, minlength=count)[mine].sum() > MOST_PAIRS:
-        raise Uncovered(f"pairing the two samples' rows would pass the limit of {MOST_PAIRS:,} pairs")
+        raise Unsupported(f"pairing the two samples' rows would pass the limit of {MOST_PAIRS:,} pairs")
     (left, right), masses = pairs(mine, theirs, count), np.bincount(theirs, donor.rows.weight, count)
     chance, total = (
         share(donor.rows.weight, masses[theirs]),
