@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+import gaps
 from helpers import run, scored
 from intervals import study
 from scenarios import REGIONS, SCENARIOS
@@ -46,6 +47,16 @@ def test_a_gap_of_any_shape_is_found_whole_and_its_variables_named(name):
     assert answer.gap == pytest.approx(inside.mean(), abs=0.015)
     assert "x1" in answer.gap_regions[0]
     assert "x0" not in answer.gap_regions[0]
+
+
+@pytest.mark.parametrize("shape", ["past a plane in 3", "a box in 3", "a stripe in 2", "inside an oval in 3"])
+def test_a_gap_in_a_few_of_many_variables_is_found_in_a_small_sample(shape):
+    found, covered = gaps.study(shape, 250, range(15))
+    assert min(found, covered) >= 0.8
+
+
+def test_a_smooth_shift_is_seldom_taken_for_a_gap():
+    assert np.mean([gaps.study(shift, 250, range(12))[0] for shift in gaps.SHIFTS]) <= 0.05
 
 
 def test_the_same_rows_twice_have_no_gap_and_full_weight():

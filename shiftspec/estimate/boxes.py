@@ -1,6 +1,7 @@
 """Regions bounded by a few conditions, each on one variable, that hold target rows and no source rows."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 from attrs import evolve, frozen
@@ -9,7 +10,9 @@ from shiftspec.language.expr import Expr
 from shiftspec.law.rows import Array, Rows
 
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
-MOST_VARIABLES, MOST_LEVELS, TRIED = 30, 12, 3
+MOST_VARIABLES, MOST_LEVELS, TRIED, EXTENDED = 30, 12, 3, 40
+NEARLY_EMPTY = 0.15  # of the source rows expected
+INTRUDER_COSTS = 1.5, 3, 6, 1e9  # in turn, for as large a share of the target
 
 
 @frozen
@@ -49,23 +52,24 @@ def sides_of(given: Sequence[Expr], source: Rows, target: Rows) -> list[Side]:
     return sides
 
 
-def _grown(box: Sequence[Side], source: Rows) -> list[Side]:
-    """Shrink the box until it is empty, then push each side out until it touches a source row."""
-    inward = max(0.0, float(depth_in(box, source).max()))
-    box = [
-        side if side.expr.type.finite else evolve(side, cut=side.cut + side.sign * side.scale * inward)
-        for side in box
-    ]
-    for place, side in enumerate(box):
-        others = [*box[:place], *box[place + 1 :]]
-        if not side.expr.type.finite:
-            depths = side.depth(source)[depth_in(others, source) > 1e-12]
-            if len(depths) and np.isfinite(depths.max()):
-                box[place] = evolve(side, cut=side.cut + side.sign * side.scale * float(depths.max()))
+def _grown(box: Sequence[Side], source: Rows, target: Rows) -> list[Side]:
+    """Move each side to the source row where it gains most, as source rows grow dearer until none is left."""
+    box, depths = list(box), [np.array([side.depth(rows) for side in box]) for rows in (source, target)]
+    for cost, place in product(INTRUDER_COSTS, range(len(box))):
+        if not (side := box[place]).expr.type.finite:
+            lent, wanted = (
+                np.sort(-own[place, (np.delete(own, place, 0) > 0).all(axis=0)]) for own in depths
+            )
+            if len(lent := lent[np.isfinite(lent)]):
+                held = np.searchsorted(wanted, lent) / len(target)
+                move = -float(lent[np.argmax(held - cost * np.searchsorted(lent, lent) / len(source))])
+                box[place] = evolve(side, cut=side.cut + side.sign * side.scale * move)
+                for own in depths:
+                    own[place] -= move
     return box
 
 
-def scarcity(found: Array, expected: Array, allowed: float) -> Array:
+def _scarcity(found: Array, expected: Array, allowed: float) -> Array:
     """The log likelihood ratio of so few source rows, if under the `allowed` part of those expected."""
     evidence = expected - found - found * np.log((expected + 1e-9) / (found + 1e-9))
     return np.asarray(np.where(found < allowed * expected, evidence, 0))
@@ -81,30 +85,24 @@ def best_boxes(sides: Sequence[Side], source: Rows, target: Rows) -> Iterator[tu
     real = np.array([not side.expr.type.finite for side in sides])
 
     def promise(in_source: Array, in_target: Array, allowed: float) -> Array:
-        return scarcity(in_source, in_target * len(source) / len(target), allowed)
+        return _scarcity(in_source, in_target * len(source) / len(target), allowed)
 
     pairs = lent @ lent.T, wanted @ wanted.T
     owners = np.array([hash(side.expr) for side in sides])
     apart = owners[:, None] != owners
     usable = np.triu((real[:, None] | real) & apart, 1)
-    candidates: list[tuple[int, ...]] = []
-    for allowed in (0.08, 0.7):
-        scores = promise(*pairs, allowed) * usable
-        for first, second in zip(
-            *np.unravel_index(np.argsort(-scores, axis=None)[:TRIED], scores.shape), strict=True
-        ):
-            if scores[first, second] > 0 and allowed < 0.5:
-                candidates.append((first, second))
-            elif scores[first, second] > 0:
-                third = promise(
-                    lent @ (lent[first] * lent[second]), wanted @ (wanted[first] * wanted[second]), 0.08
-                )
-                third *= apart[first] & apart[second]
-                candidates += [(first, second, int(third.argmax()))] * bool(third.max() > 0)
-    for chosen in dict.fromkeys(tuple(sorted(set(candidate))) for candidate in candidates):
-        box = [sides[place] for place in chosen]
-        grown = [
-            (found := _grown(order, source), float((depth_in(found, target) > 0).mean()))
-            for order in (box, box[::-1])
-        ]
-        yield max(grown, key=lambda pair: pair[1])
+
+    def best(scores: Array, count: int) -> list[tuple[int, int]]:
+        places = np.argsort(-scores, axis=None, kind="stable")[:count]
+        return [divmod(int(place), scores.shape[1]) for place in places if scores.flat[place] > 0]
+
+    candidates: list[tuple[int, ...]] = [*best(promise(*pairs, NEARLY_EMPTY) * usable, TRIED)]
+    if thin := best(promise(*pairs, 0.7) * usable, EXTENDED):
+        first, second = np.array(thin).T
+        few, some = ((held[first] * held[second]) @ held.T for held in (lent, wanted))
+        thirds = promise(few, some, NEARLY_EMPTY)
+        thirds *= apart[first] & apart[second]
+        candidates += [(*thin[pair], third) for pair, third in best(thirds, 2 * TRIED)]
+    for chosen in dict.fromkeys(tuple(sorted(candidate)) for candidate in candidates):
+        box = _grown([sides[place] for place in chosen], source, target)
+        yield box, float((depth_in(box, target) > 0).mean())

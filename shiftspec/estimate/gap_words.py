@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from shiftspec.estimate.boxes import Side
-from shiftspec.estimate.holes import Hole
 from shiftspec.language.diagnostics import listing
 from shiftspec.language.expr import Expr, conjunction, equals, level_of, op
 from shiftspec.language.printing import day, show
@@ -32,11 +31,6 @@ def _spans(exprs: Sequence[Expr], lows: Iterable[float], highs: Iterable[float])
         f"{show(expr)} from {_written(expr, low, 4)} to {_written(expr, high, 4)}"
         for expr, low, high in zip(exprs, lows, highs, strict=True)
     )
-
-
-def hole_in_words(hole: Hole, radius: float) -> str:
-    reach = radius * hole.scale
-    return f"an oval that spans {_spans(hole.exprs, hole.centre - reach, hole.centre + reach)}"
 
 
 def cells_in_words(rows: Rows, exprs: Sequence[Expr]) -> str:

@@ -11,18 +11,18 @@ from functools import cached_property, partial
 from itertools import combinations, product
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from shiftspec.estimate.boxes import Side, best_boxes, depth_in, sides_of
-from shiftspec.estimate.gap_words import box_in_words, cells_in_words, hole_in_words, region_in_words
-from shiftspec.estimate.holes import Hole, best_holes
+from shiftspec.estimate.gap_words import box_in_words, cells_in_words, region_in_words
+from shiftspec.estimate.rival import Rival
 from shiftspec.estimate.surfaces import empty_surface
 from shiftspec.language.expr import Expr
 from shiftspec.language.printing import show
 from shiftspec.law.rows import Array, Rows, shared_groups
 from shiftspec.law.sample import Sample
 from shiftspec.learn.encoding import Encoder
-from shiftspec.learn.fitting import Training, discriminate
+from shiftspec.learn.fitting import Predictor, discriminate
 
 SEED = 0
 RISK = 0.01
@@ -32,7 +32,7 @@ LEFT_OVER = 0.6  # likewise: what a simpler shape may leave out of a fitted edge
 ABRUPT = 2.2
 NARROWEST_HOLE = 0.25  # standard deviations
 ROUNDS = 6
-SEARCHED_ROWS = 8000
+SEARCHED_ROWS, FITTED_ROWS = 8000, 3000
 
 
 @frozen(eq=False)
@@ -57,6 +57,16 @@ class Finding:
 class _Search:
     target: Sample
     donor: Sample
+    given: Sequence[Expr]
+    seed: int
+
+    @property
+    def classifier(self) -> Predictor:
+        return discriminate(self.donor, self.target, self.given, self.seed)
+
+    @cached_property
+    def rival(self) -> Rival:
+        return Rival(evolve(self.classifier.training, most=FITTED_ROWS), self.classifier.regressions[0].faint)
 
     @cached_property
     def lent(self) -> Array:
@@ -192,55 +202,26 @@ class _Search:
                 ),
             )
 
-    def in_hole(self, hole: Hole, regions: float) -> Finding | None:
-        """Where the source is thin, chance leaves holes. So a rim of the same area must be well filled."""
-        lent, wanted = hole.depth(self.donor.rows), hole.depth(self.target.rows)
-        found = self.beyond(lent, wanted, regions, chosen=True)
-        if not found or self.units(self.donor, lent > math.sqrt(2) * found[0]) < math.log2(regions / RISK):
-            return None
-        return Finding(wanted > found[0], found[1], lambda: hole_in_words(hole, -found[0]))
-
-    def shapes(self, reals: Sequence[Expr], finite: Sequence[Expr]) -> Iterator[Finding]:
-        """Boxes and round holes."""
-        given = [*reals, *finite]
+    def boxes(self, given: Sequence[Expr]) -> Iterator[Finding]:
         few, some = (
             sample.rows.take(slice(None, None, max(1, len(sample) // SEARCHED_ROWS)), given)
             for sample in (self.donor, self.target)
         )
         sides = sides_of(given, few, some)
-        boxes = [
-            (partial(self.in_box, box), held, len(sides) ** len(box) / math.factorial(len(box)))
-            for box, held in best_boxes(sides, few, some)
-        ]
-        holes = [
-            (partial(self.in_hole, hole), held, len(sides) ** 2 * 3.0)
-            for hole, held in best_holes(reals, few, some)
-        ]
-        for search, held, regions in [*boxes, *holes]:
+        for box, held in best_boxes(sides, few, some):
             if held * self.sizes[1] >= self.too_many(len(sides)) and held * len(some) >= 12:
-                found = search(regions)
-                if found and found.is_gap and self.expected_in(found.mask, given) > math.log(regions / RISK):
+                found = self.in_box(box, len(sides) ** len(box) / math.factorial(len(box)))
+                if found and found.is_gap and self.beats_a_tilt(box, found.mask):
                     yield found
 
-    def expected_in(self, mask: Array, given: Sequence[Expr]) -> float:
-        """The source rows that a region would have if the target were only a smooth tilt of the source.
-
-        Where a tilt makes them few, one of the many boxes tried will be empty by chance.
-        """
-        training = Training(
-            [self.donor, self.target], Encoder(given, (), [self.donor.rows, self.target.rows]), 0
+    def beats_a_tilt(self, box: Sequence[Side], mask: Array) -> bool:
+        rival = (
+            evolve(self.rival, training=self.classifier.training) if self.share(mask) < 0.02 else self.rival
         )
-        side = training.sides
-        rows = np.flatnonzero(mask)[:: max(1, int(mask.sum()) // SEARCHED_ROWS)]
-        margins = training.regression(side, adapt=False).margins(training.encoder(self.target.rows, rows))
-        odds = np.average(np.exp(-margins.astype(float)), weights=self.target.weight[rows] + 1e-300)
-        return float(
-            self.sizes[0]
-            * self.share(mask)
-            * odds
-            * (training.weight @ side)
-            / (training.weight @ (1 - side))
-        )
+        lent, wanted = (depth_in(box, sample.rows) for sample in (self.donor, self.target))
+        few, some = rival.training.chosen
+        inside = np.append(lent[few] >= wanted[mask].min(), mask[some])
+        return rival.loses_to(inside, rival.price(len(box) + 1, len(box)))
 
     def off_trend(self, reals: Sequence[Expr]) -> Iterator[Finding]:
         """Each variable's distance from its regression on the others: the way out of a band of
@@ -273,19 +254,20 @@ class _Search:
                     )
                     yield Finding(wanted > found[0], found[1], partial(str, words))
 
-    def past_a_surface(self, given: Sequence[Expr], seed: int, others: Sequence[Finding]) -> Finding | None:
+    def past_a_surface(self, others: Sequence[Finding]) -> Finding | None:
         """A gap that was found in another way may be only a piece, so the search also starts from there."""
         hints = [np.ones(len(self.target), bool), *(other.mask for other in others if other.is_gap)]
         for hint in hints[:2]:
-            if (found := empty_surface(self.target, self.donor, given, seed, hint)) and found[0].any():
+            if (found := empty_surface(self.rival, self.classifier.training, hint)) and found[0].any():
+                mask, shaping = found[0], [expr for expr in self.given if expr in found[1]]
                 return Finding(
-                    found[0], True, partial(region_in_words, self.target.rows, self.donor.rows, *found)
+                    mask, True, partial(region_in_words, self.target.rows, self.donor.rows, mask, shaping)
                 )
         return None
 
-    def learnt(self, given: Sequence[Expr], seed: int) -> Finding | None:
+    def learnt(self) -> Finding | None:
         """The top of a fitted density ratio: a region of any shape."""
-        predictor = discriminate(self.donor, self.target, given, seed)
+        predictor = self.classifier
         lent, wanted = (margins[:, 0] for margins in predictor.held_out)
         if len(wanted) < len(self.target) and (wanted > np.sort(lent)[-3]).mean() < 0.002:
             return None
@@ -300,7 +282,7 @@ class _Search:
         return found and Finding(
             wanted > found[0],
             found[1],
-            lambda: region_in_words(self.target.rows, self.donor.rows, wanted > found[0], given),
+            lambda: region_in_words(self.target.rows, self.donor.rows, wanted > found[0], self.given),
         )
 
 
@@ -325,7 +307,7 @@ def find_gap(target: Sample, donor: Sample, given: Sequence[Expr], seed: int) ->
         [e for e in given if not e.type.finite and not e.type.vector],
     )
     together = list(combinations(finite[:12], 2)) + [tuple(finite)] * (len(finite) > 2)
-    search = _Search(target, donor)
+    search = _Search(target, donor, given, seed)
     for exprs, among in [
         *(((expr,), len(finite)) for expr in finite),
         *((exprs, len(together)) for exprs in together),
@@ -339,14 +321,14 @@ def find_gap(target: Sample, donor: Sample, given: Sequence[Expr], seed: int) ->
         if not target.weight[rest].any():
             mask[rest] = True
             break
-        search = _Search(target.subset(~mask), donor)
+        search = _Search(target.subset(~mask), donor, given, seed)
         tails = list(search.ranges(reals))
         findings = (
             tails
             if any(f.is_gap for f in tails) or len(given) < 2
             else [
                 *tails,
-                *search.shapes(reals, finite),
+                *search.boxes([*reals, *finite]),
                 *(search.off_trend(reals) if len(reals) > 1 else ()),
             ]
         )
@@ -354,7 +336,7 @@ def find_gap(target: Sample, donor: Sample, given: Sequence[Expr], seed: int) ->
         if (len(given) > 1 or not reals) and not (
             donor.exact or target.exact or any(f.is_gap for f in tails)
         ):
-            shaped, surface = search.learnt(given, seed), search.past_a_surface(given, seed, findings)
+            shaped, surface = search.learnt(), search.past_a_surface(findings)
         gaps = [found for found in (*findings, shaped, surface) if found and found.is_gap]
         if not gaps:
             for found in tails:

@@ -137,6 +137,12 @@ class Regression:
             len(self.weight), self.weight.sum()
         )
 
+    @property
+    def evidence(self) -> float:
+        """The log of a logistic fit's marginal likelihood, by Laplace's method."""
+        room = np.linalg.slogdet(self.hessian)[1] - np.log(self.penalty).sum()
+        return -self.state(self.coefficients)[2] - float(room) / 2
+
     def choose_ridge(self, pull: Array, loss: float) -> None:
         self.dispersion = 1.0 if self.logistic else max(2 * loss / self.weight.sum(), 1e-6)
         for _ in range(3 if self.shrunk.any() else 0):
@@ -220,6 +226,11 @@ class Regression:
         """The terms that were chosen one by one."""
         return list(compress(self.terms, ~self.shrunk[1 + len(self.features) :]))
 
+    @property
+    def faint(self) -> list[Term]:
+        """The terms that came in together."""
+        return list(compress(self.terms, self.shrunk[1 + len(self.features) :]))
+
     def add(self, terms: Sequence[Term], values: Array, is_shrunk: bool) -> None:
         self.terms += terms
         self.design = np.concatenate([self.design, values])
@@ -233,7 +244,7 @@ class Regression:
         """
         lines = [k for k, term in enumerate(partners) if len(term) == 1 and term[0][1] == "line"]
         pairs = list(combinations(lines[:MOST_CROSSED], 2))
-        if len(pairs) < FEWEST_PRODUCTS or self.shrunk[1 + len(self.features) :].any():
+        if len(pairs) < FEWEST_PRODUCTS or self.faint:
             return []
         excess = sum(min(statistics[pair], bar / 2) - 1 for pair in pairs) / math.sqrt(2 * len(pairs))
         return [tuple(sorted(partners[a] + partners[b])) for a, b in pairs] if excess > 3 else []
