@@ -4,7 +4,8 @@
 
 A size is the rows on each side, then the number of runs. Among so many figures some fall under 93% by chance,
 so those are listed that a binomial test puts there at the 1% level. Width is the mean width of identified
-intervals over 3.92 times the root mean squared error: 1 is as narrow as a normal interval could be.
+intervals over 3.92 times the root mean squared error: 1 is as narrow as a normal interval could be. A
+chi-squared test at that level says which widths are too large for chance.
 
 The truth is from one large population, whose own error can show at 20,000 rows. POPULATIONS=6 averages six.
 """
@@ -19,7 +20,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, chdtr
 
 from scenarios import SCENARIOS
 
@@ -79,7 +80,9 @@ def row_for(name, sizes):
             is_short = bdtr(covered, count, AIM) < CHANCE
             misses += [f"short: {name}, {size}: {claim} {coverage:.1%}"] * bool(is_short)
             misses += [f"wide: {name}, {size}: {claim} {width:.2f}"] * bool(width > WIDEST)
-            tally.update(figures=1, short=int(is_short), wide=int(width > WIDEST))
+            is_clear = width > WIDEST and chdtr(count, count * (WIDEST / width) ** 2) < CHANCE
+            misses += [f"clearly wide: {name}, {size}: {claim} {width:.2f}"] * bool(is_clear)
+            tally.update(figures=1, short=int(is_short), wide=int(width > WIDEST), clear=int(is_clear))
         tally.update(runs=runs, refuted=round(refuted * runs), widths=len(relative))
         means.append(f"{100 * np.mean([figures[0] for figures in found.values()]):.1f}")
         identified.append(stayed)
@@ -112,7 +115,7 @@ def main():
         f"\nIn {total['runs']:,} runs, {total['hits'] / total['answers']:.1%} of intervals covered;",
         f"{total['refuted']} true specs were refuted.",
         f"Of {total['figures']:,} coverages, {total['short']} are short of {AIM:.0%}.",
-        f"Of {total['widths']:,} widths, {total['wide']} pass {WIDEST}.",
+        f"Of {total['widths']:,} widths, {total['wide']} pass {WIDEST}, {total['clear']} beyond chance.",
     )
     print(*sorted(misses), sep="\n")
 

@@ -9,6 +9,7 @@ from scipy.special import expit
 import shiftspec
 from scenarios import SCENARIOS, Scenario, coin, columns, covariates
 from shiftspec.estimate.intervals import Spread
+from shiftspec.learn.bumps import on_bumps
 from shiftspec.learn.regression import Regression
 from shiftspec.worlds.budget import Allowance, charge
 
@@ -229,7 +230,7 @@ def coverage(scenario, size, runs, claim):
         ("label shift, thin overlap in real strata", "auroc", 0.85),
         ("label shift, rare in the source", "log_loss", 0.9),
         ("label shift, rare in the source", "balanced_accuracy", 0.93),
-        ("nonlinear, signs agree", "prevalence", 0.8),
+        ("nonlinear, signs agree", "prevalence", 0.88),
     ],
 )
 def test_a_small_sample_is_not_confidently_wrong(name, claim, least):
@@ -291,3 +292,34 @@ def test_too_few_rows_leave_an_identified_claim_undecided_not_impossible():
     scenario = SCENARIOS["real outcome, label shift"]
     (answer,) = scenario.run(7, 0, ["mse"]).claims
     assert answer.verdict == "undecided" and "too few rows" in answer.finding.why
+
+
+def test_a_loss_allows_for_a_tail_that_the_source_never_reaches():
+    def population(random, size, is_target):
+        x = random.normal(size=(size, 2)) + np.array([1.6 * is_target, 0])
+        margin = 1.5 * x[:, 0] - 0.7 * np.maximum(x[:, 0] - 0.5, 0) ** 2 + x[:, 1]
+        return columns(x, score=expit(x.sum(axis=1)), y=coin(random, expit(margin)))
+
+    assert coverage(Scenario(population, **covariates(2)), 200, 60, "log_loss") >= 0.85
+
+
+def test_weights_match_a_bumpy_target_that_a_line_cannot():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(5, 1200)).astype(np.float32)
+
+    def bumpy(x):
+        return np.cos(1.5 * x[1]) * np.cos(x[3])
+
+    is_target = random.uniform(size=1200) < expit(2 * bumpy(x))
+    old, new = x[:, ~is_target], x[:, is_target]
+    lent, wanted = np.ones(old.shape[1]), np.ones(new.shape[1])
+    ratio = on_bumps(lent, np.hstack([old, new]), lent, wanted)
+    before, after = (abs(np.average(bumpy(old), weights=w) - bumpy(new).mean()) for w in (lent, ratio))
+    assert after < before / 4
+
+
+def test_a_missed_case_weighs_as_cases_do_when_controls_are_weighted_up():
+    scenario = SCENARIOS["design: survey weights"]
+    found = [scenario.run(1000, seed, ["npv"]).claims[0] for seed in range(150)]
+    error = np.sqrt(np.mean([(answer.value - scenario.truth["npv"]) ** 2 for answer in found]))
+    assert 0.85 < np.mean([np.diff(answer.interval) for answer in found]) / (3.92 * error) < 1.3

@@ -39,8 +39,15 @@ def fitted_chances(upstream: Law, donor: Sample, step: Take, seed: int) -> Condi
         donor.fits[key] = model, model.own()
     model, own = donor.fits[key]
     leverage = max(regression.leverage for regression in model.predictor.regressions[:3])
-    ratio = density_ratio(donor, as_sample(upstream), step.factor.given, seed, leverage)
-    return Conditional(outcomes, observed, model(upstream.rows), own, ratio)
+    ratio = density_ratio(donor, as_sample(upstream), step.factor.given, seed)
+    return Conditional(
+        outcomes,
+        observed,
+        model(upstream.rows),
+        own,
+        ratio.for_residuals(leverage),
+        fitted_part=ratio.fitted_part,
+    )
 
 
 def by_calibration(upstream: Law, donor: Sample, step: Take, plan: Plan, ratio: Array, seed: int) -> Law:
@@ -71,7 +78,7 @@ def with_lookalikes(upstream: Law, donor: Sample, step: Take, lacking: Sequence[
 
 def doubly_robust(upstream: Law, donor: Sample, step: Take, plan: Plan, seed: int) -> Law:
     if not is_small(step.factor.of):
-        ratio = density_ratio(donor, as_sample(upstream), step.factor.given, seed)
+        ratio = density_ratio(donor, as_sample(upstream), step.factor.given, seed).balanced
         return by_calibration(upstream, donor, step, plan, ratio, seed)
     chances = fitted_chances(upstream, donor, step, seed)
     if lacking := [expr for expr in plan.keep if expr not in step.shown and upstream.rows.has(expr)]:

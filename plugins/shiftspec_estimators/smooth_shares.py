@@ -88,7 +88,7 @@ def of_levels(sieve: Sieve) -> Solution:
 
     floor, levels = 1 / np.sqrt(sample.size) / len(values), np.eye(len(values), dtype=bool)[codes]
     lifts = [(after + floor) / (before + floor) for after, before in zip(shares, priors, strict=True)]
-    start = density_ratio(sample, seen, step.strata, seed) * lifts[0][levels]
+    start = density_ratio(sample, seen, step.strata, seed).balanced * lifts[0][levels]
     mine, theirs = map(products, guesses, designs)
     wanted = seen.weight @ theirs / seen.weight.sum()
     theirs -= wanted

@@ -11,10 +11,11 @@ from shiftspec.estimate.execution import Executor, Fit
 from shiftspec.estimate.extremes import Point, extreme, is_a_ratio, runs_away
 from shiftspec.estimate.intervals import Spread, level_for, spread_of
 from shiftspec.estimate.registry import Choice, PluginFault, declines
+from shiftspec.estimate.unseen_rows import over_outcomes
 from shiftspec.findings import Ends
 from shiftspec.identify.planner import Route
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Curve, Expr, Term, terms
+from shiftspec.language.expr import Curve, Expr, Mean, Term, terms
 from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import Array
 from shiftspec.law.sample import Only, Worlds, rows_meeting
@@ -24,6 +25,7 @@ from shiftspec.plan import Plan, Setting
 from shiftspec.plugin import Unreachable
 
 STRAY_ERROR = 0.6  # how wrong an extrapolation is taken to be, in standard deviations of the outcome's part
+STRAY_CHANCE = 0.27  # and in the chance of an outcome
 FRAGILE = (
     "One extreme row makes over a third of the variance. The interval allows for a heavy tail, but no sample "
     "can rule out a heavier one."
@@ -112,17 +114,30 @@ class Estimate:
         return max(shares, default=None)
 
     def stray_variance(self, point: Point) -> float:
+        """Where a model is sure, rows hardly differ, yet a loss may swing far with an extrapolated chance."""
         total = 0.0
         for fit in self.distinct_fits:
             strays, subgroup = share_of(fit, fit.gap.strays, self.conditions) if fit.gap else (0, 0)
-            laws = {point.laws[term] for term in self.fits if self.fits[term] is fit}
-            for law, gradient in point.gradients().items() if strays else ():
-                if law in laws:
-                    total += (
-                        (STRAY_ERROR * strays) ** 2
-                        * subgroup
-                        * max(float(law.rows.weight @ gradient**2 * law.rows.weight.sum()), 0)
-                    )
+            if not strays or fit.gap is None or fit.rows is None:
+                continue
+            own, rows = (
+                [term for term in self.fits if self.fits[term] is fit],
+                fit.rows.rows.take(fit.gap.strays),
+            )
+            spread = sum(
+                max(float(law.rows.weight @ gradient**2 * law.rows.weight.sum()), 0)
+                for law, gradient in point.gradients().items()
+                if any(point.laws[term] is law for term in own)
+            )
+            swing = sum(
+                point.measured.sensitivities()[term] * (ends[1] - ends[0])
+                for term in own
+                if isinstance(term, Mean)
+                and term in point.measured.values
+                and all(map(rows.has, term.given))
+                and (ends := over_outcomes(term, rows, self.setting.outcomes))
+            )
+            total += strays**2 * max(STRAY_ERROR**2 * subgroup * spread, (STRAY_CHANCE * swing) ** 2)
         return total
 
     @cached_property

@@ -22,6 +22,7 @@ from shiftspec.law.sample import Influence
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import arithmetic_parts
 
+LEFT_UNCORRECTED = (0.45, 1.0), (0, 0.75)  # a correction, and the bias allowed for, in standard errors
 CLEAR_OF_ZERO = 6  # standard errors
 CAUTION = -1.2, 0.2  # errors between an estimate under `abs` and the true sizes that its limits allow for
 
@@ -40,7 +41,7 @@ class Spread:
     variance: float
     freedom: float
     steps: Ends  # how far one more row could pull the estimate down, and up
-    drift: Ends = 0, 0  # how far to move each limit outwards, because noise under an `abs` inflates it
+    drift: Ends = 0, 0  # how far to move each limit outwards, for a bias of known direction
     reach: Ends = math.inf, -math.inf  # the least and greatest value under the estimator's far laws
     is_fragile: bool = False  # one row of an unbounded quantity makes much of its variance
     is_additive: bool = False
@@ -93,7 +94,7 @@ def _lift(size: float) -> float:
 
 def _folded(spread: Spread, point: Point) -> Spread:
     """Near 0, an `abs` folds noise over: its mean rises and its variance falls (Leone et al., 1961)."""
-    measured, drift, lost = point.measured, [0.0, 0.0], 0.0
+    measured, drift, lost = point.measured, list(spread.drift), 0.0
     slopes = measured.sensitivities()
     for part in arithmetic_parts(point.quantity):
         if isinstance(part, Op) and part.name == "abs" and part in measured.values and slopes[part]:
@@ -104,6 +105,15 @@ def _folded(spread: Spread, point: Point) -> Spread:
                     drift[side] -= math.copysign(slope * error * _lift(size + caution), caution)
     variance = max(spread.variance - lost, spread.variance * (1 - 2 / math.pi))
     return evolve(spread, variance=variance, drift=(drift[0], drift[1]), is_additive=True) if lost else spread
+
+
+def _uncorrected(correction: float, variance: float) -> Ends:
+    """Fitted weights see only part of an outcome model's error, and what they leave points the same way."""
+    error = math.sqrt(variance)
+    left = (
+        error * float(np.interp(abs(correction) / error, *LEFT_UNCORRECTED)) if 0 < error < math.inf else 0.0
+    )
+    return (left, 0) if correction < 0 else (0, left)
 
 
 def _reach(point: Point) -> Ends:
@@ -142,6 +152,7 @@ def spread_of(point: Point, unseen: float = 0.0, outcomes: Set[Variable] = froze
         variance,
         freedom,
         (down, up),
+        drift=_uncorrected(influence.correction, variance),
         reach=_reach(point),
         is_fragile=is_fragile,
         is_additive=influence.is_additive,

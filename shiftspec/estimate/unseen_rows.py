@@ -1,14 +1,14 @@
 """How far one more row, of a kind that the sample happens to lack, could pull an estimate."""
 
 import math
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
 import numpy as np
 
 from shiftspec.estimate.extremes import Point
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.expr import Curve, Expr, Mean, Term, Variable, base_variables, op, walk
-from shiftspec.law.rows import Array, chunks, crossed, every_combination
+from shiftspec.law.rows import Array, Rows, chunks, crossed, every_combination
 from shiftspec.law.sample import Law, rows_meeting
 from shiftspec.metrics.curves import CURVES
 from shiftspec.metrics.measure import conditions_of, score_order, weights_by_score
@@ -69,19 +69,20 @@ def _rows_of_the_heaviest_class(law: Law, conditions: tuple[Expr, ...], outcomes
     return float(part / evidence.sizes[key]) if part > 0 and evidence.sizes[key] > 0 else math.inf
 
 
-def _over_outcomes(term: Mean, law: Law) -> tuple[float, float] | None:
-    """The mean of each row's least and greatest value, whatever its finite values were.
+def over_outcomes(term: Mean, rows: Rows, unknown: Iterable[Expr]) -> tuple[float, float] | None:
+    """The mean of each row's least and greatest value, whatever its `unknown` finite values were.
 
     A sure model's rare mistake has a large log loss, and this knows it before one is seen.
     """
     read = set(walk([term.of]))
-    finite = [expr for expr in law.rows.columns if expr.type.finite and expr in read]
+    finite = [expr for expr in unknown if expr.type.finite and expr in read]
     if not finite or (count := math.prod(len(expr.type.levels) for expr in finite)) > VALUES_TRIED / 10:
         return None
-    live = np.flatnonzero((law.rows.weight > 0) & law.rows.mask(term.given))
-    some = law.rows.take(live[:: 1 + len(live) * count // VALUES_TRIED])
-    values = crossed(some, every_combination(finite)).numbers(term.of).reshape(len(some), count)
-    if not len(some) or not np.isfinite(values).all():
+    live = np.flatnonzero((rows.weight > 0) & rows.mask(filter(rows.has, term.given)))
+    some = rows.take(live[:: 1 + len(live) * count // VALUES_TRIED])
+    if not len(some) or not (options := crossed(some, every_combination(finite))).has(term.of):
+        return None
+    if not np.isfinite(values := options.numbers(term.of).reshape(len(some), count)).all():
         return None
     low, high = np.average([values.min(axis=1), values.max(axis=1)], axis=1, weights=some.weight)
     return float(low), float(high)
@@ -128,7 +129,7 @@ def worst_row(
         least = min(high - low, 1) * is_flat
         low, high = value - least, value + least
         if isinstance(term, Mean) and rows < math.inf:
-            low, high = _over_outcomes(term, law) or (low, high)
+            low, high = over_outcomes(term, law.rows, law.rows.columns) or (low, high)
         elif isinstance(term, Curve) and heavy < rows:
             low, high = _over_labels(term, law, value)
     is_at_an_end = not is_wide(term) and min(abs(value - low), abs(high - value)) < 1e-9

@@ -16,6 +16,7 @@ from shiftspec.law.rows import (
     crossed,
     every_combination,
     merged,
+    share,
     stack,
 )
 from shiftspec.law.sample import Evidence, Influence, Law, Sample
@@ -59,6 +60,7 @@ class Conditional:
     donor: Array
     ratio: Array  # the upstream law's density over the donor's, at the donor's rows
     doubt: Array | None = None  # the donor's chances kept off 0 and 1, for judging variance
+    fitted_part: Array | None = None  # of the ratio: what a fit supplied, and may have got wrong
 
 
 @frozen(eq=False, slots=False)
@@ -89,6 +91,17 @@ class Augmented:
             for cells, index in ((mine, first), (theirs, second))
         )
         return crossed(stack([mine, theirs], carried), self.fit.outcomes), first, second + len(mine)
+
+    @cached_property
+    def weights_by_outcome(self) -> Array | None:
+        """What a row would have weighed with each outcome, if the outcome alone sets the weights."""
+        donor, observed = self.donor, self.fit.observed
+        if not donor.has_weights:
+            return None
+        each = share(donor.squares, donor.weight)
+        found = np.full(len(self.fit.outcomes), each.max())
+        found[observed] = each
+        return found if np.allclose(found[observed], each, rtol=1e-3, atol=0) else None
 
     def pieces(
         self, chances: Array, cell: Array, gain: Array | None, wanted: Array | None = None
@@ -143,11 +156,16 @@ class Augmented:
                     "ij,ij->i", fit.donor[part], values
                 )
                 doubt = (fit.donor if fit.doubt is None else fit.doubt)[part]
-                spread = (
-                    np.einsum("ij,ij,ij->i", doubt, values, values)
-                    - np.einsum("ij,ij->i", doubt, values) ** 2
+                squares = (values - np.einsum("ij,ij->i", doubt, values)[:, None]) ** 2
+                if (by_outcome := self.weights_by_outcome) is None:
+                    spread = donor.squares[part] * np.einsum("ij,ij->i", doubt, squares)
+                else:
+                    spread = donor.weight[part] * ((doubt * squares) @ by_outcome)
+                model_variance += float(fit.ratio[part] ** 2 @ spread) / lent**2
+            if fit.fitted_part is not None:
+                influence.correction += (
+                    float(np.einsum("i,i,i->", donor.weight, fit.fitted_part, errors)) / lent
                 )
-                model_variance += float((donor.squares[part] * fit.ratio[part] ** 2) @ spread) / lent**2
             errors -= np.einsum("i,i,i->", donor.weight, fit.ratio, errors) / lent
             errors *= fit.ratio
             errors /= lent

@@ -123,6 +123,7 @@ class Influence:
 
     slopes: dict[Sample, Array] = Factory(dict)
     unseen: float = 0.0  # variance that a fitted model expects and these rows happen not to show
+    correction: float = 0.0  # how far fitted weights moved the estimate from an outcome model's
     is_additive: bool = False  # the error does not shrink towards the end of a range, as that of a count does
 
     def add(self, sample: Sample, slopes: Array) -> None:

@@ -141,12 +141,13 @@ def _can_fill(cells: Cells, upstream: Sample) -> bool:
     )
 
 
-def balanced(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr]) -> Array:
-    """The levels of a finite variable are always balanced; repeated numbers and combinations when they need
-    it.
+def balanced(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr]) -> tuple[Array, Array]:
+    """The new ratio, and the part of it that varies within cells, which only the fit vouches for.
+
+    The levels of a finite variable are always balanced; repeated numbers and combinations when they need it.
     """
     if donor.exact or upstream.exact:
-        return ratio
+        return ratio, ratio - 1
     ratio = _on_many_columns(ratio, donor, upstream, given)
     margins = [
         cells for cells in _margins(ratio, donor, upstream, given) if cells and _can_fill(cells, upstream)
@@ -155,4 +156,10 @@ def balanced(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr
     for _ in range(SWEEPS if len(margins) > 1 else 1):
         for (mine, _, count), masses in zip(margins, wanted, strict=True):
             ratio = ratio * share(masses, np.bincount(mine, donor.weight * ratio, count))[mine]
-    return ratio * (donor.weight.sum() / (donor.weight @ ratio)) if margins and ratio.any() else ratio
+    if margins and ratio.any():
+        ratio = ratio * (donor.weight.sum() / (donor.weight @ ratio))
+    fitted = (ratio - 1).astype(np.float32)
+    for mine, _, count in margins:
+        sums, masses = (np.bincount(mine, part, count) for part in (donor.weight * fitted, donor.weight))
+        fitted -= share(sums, masses)[mine]
+    return ratio, fitted

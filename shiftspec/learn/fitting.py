@@ -13,12 +13,13 @@ from shiftspec.language.expr import Expr
 from shiftspec.law.rows import Array, Rows, chunks, expit, share, weighted_quantiles
 from shiftspec.law.sample import Law, Sample
 from shiftspec.learn.balancing import balanced, bends_to_balance
+from shiftspec.learn.bumps import on_bumps
 from shiftspec.learn.encoding import Encoder
 from shiftspec.learn.regression import Regression
 
 FOLDS = 10
 MANY_CLASSES = 8
-MOST_ROWS = 60_000
+FEW_ROWS, MOST_ROWS = 5000, 60_000  # every fit uses all of so few
 
 
 def _usual_rows(sample: Sample) -> int:
@@ -59,7 +60,7 @@ class Training:
     @cached_property
     def chosen(self) -> list[Array]:
         """Past ten times the smallest sample's rows, more of another's teach little."""
-        enough = min(self.most, max(5000, 10 * round(min(sample.size for sample in self.samples))))
+        enough = min(self.most, max(FEW_ROWS, 10 * round(min(sample.size for sample in self.samples))))
         return [training_rows(sample, self.seed, min(enough, _usual_rows(sample))) for sample in self.samples]
 
     @cached_property
@@ -245,13 +246,22 @@ def _log_ratios(predictor: Predictor) -> Array:
     return np.asarray(margins)
 
 
-def density_ratio(
-    donor: Sample, upstream: Sample, given: Sequence[Expr], seed: int, leverage: float = 0
-) -> Array:
-    """At the donor's rows, where its mean is 1.
+@frozen(eq=False)
+class Ratio:
+    """An upstream sample's density over a donor's, at the donor's rows, where its mean is 1."""
 
-    Residuals that were held out from a fit with this `leverage` overstate what is left to balance by as much.
-    """
+    smooth: Array
+    balanced: Array
+    fitted_part: Array  # what is left of it within the cells that are balanced exactly
+
+    def for_residuals(self, leverage: float) -> Array:
+        """Those held out from a fit with this `leverage` overstate what is left to balance by as much."""
+        if self.balanced is self.smooth:
+            return self.smooth
+        return np.asarray(self.balanced + leverage * (self.smooth - self.balanced))
+
+
+def density_ratio(donor: Sample, upstream: Sample, given: Sequence[Expr], seed: int) -> Ratio:
     key = "ratio", donor, frozenset(given), seed
     if key not in upstream.fits:
         predictor = discriminate(donor, upstream, given, seed)
@@ -259,6 +269,11 @@ def density_ratio(
         margins -= margins.max()
         odds = np.exp(margins, out=margins)
         odds *= donor.weight.sum() / np.einsum("i,i->", donor.weight, odds)
-        upstream.fits[key] = odds, balanced(odds, donor, upstream, given)
-    smooth, exact = upstream.fits[key]
-    return np.asarray(exact if exact is smooth else exact + leverage * (smooth - exact))
+        training = predictor.training
+        if len(donor) <= FEW_ROWS:
+            odds = on_bumps(
+                odds, training.features[training.encoder.is_real], *training.split(training.weight)
+            )
+        upstream.fits[key] = Ratio(odds, *balanced(odds, donor, upstream, given))
+    found: Ratio = upstream.fits[key]
+    return found
