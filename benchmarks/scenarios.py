@@ -108,6 +108,37 @@ class PublishedLevels(Scenario):
         return shiftspec.run(shiftspec.parse(self.text(claims, table)), data)
 
 
+class Compared(Scenario):
+    """A second model that differs a little: differences between the two and from the source, and a cost."""
+
+    def in_a_population(self, seed):
+        new, old = (self.population(np.random.default_rng(seed), POPULATION, side) for side in (True, False))
+        first, second, before = (
+            truths.binary(rows["y"], rows[model], np.ones(len(rows["y"])), self.threshold)
+            for rows, model in ((new, "score"), (new, "other"), (old, "score"))
+        )
+        found = {}
+        for metric in ("accuracy", "sensitivity", "ppv", "auroc", "brier", "log_loss", "net_benefit"):
+            found[f"{metric}(score) - {metric}(other)"] = first[metric] - second[metric]
+            found[f"{metric}(score) - source.{metric}(score)"] = first[metric] - before[metric]
+        called = new["score"] >= self.threshold
+        cost = f"E[5 * y * (score < {self.threshold}) + (1 - y) * (score >= {self.threshold})]"
+        return found | {cost: np.mean(5 * new["y"] * ~called + (1 - new["y"]) * called)}
+
+    def text(self, claims, target=""):
+        settings = f"threshold {self.threshold}; {'inputs ' * bool(self.inputs)}{self.inputs}"
+        return f"{super().text(claims, target)}\nmodel other predicts y {{ {settings} }}"
+
+
+def with_another_model(population):
+    def both(random, size, is_target):
+        rows = population(random, size, is_target)
+        change = rows["x1"] if "x1" in rows else random.normal(size=len(rows["y"])) + rows["y"] - 0.5
+        return rows | {"other": expit(0.9 * logit(rows["score"]) + 0.25 * change)}
+
+    return both
+
+
 def columns(x, **others):
     return {f"x{k}": x[:, k] for k in range(x.shape[1])} | others
 
@@ -473,6 +504,9 @@ SCENARIOS = {
     "real outcome, skewed": Scenario(skewed_costs, **covariates(1), outcome="real"),
     "real outcome, mostly zero": Scenario(mostly_zero_costs, **covariates(1), outcome="real"),
     "real outcome, label shift": Scenario(real_label_shift, SCORES, outcome="real"),
+    "comparisons": Compared(with_another_model(linear()), **covariates(3)),
+    "comparisons, label shift": Compared(with_another_model(label_shift()), "invariant P(score, other | y)"),
+    "comparisons over a gap": Compared(with_another_model(with_gap("range")), **covariates(3), bounded=True),
     "design: clusters": Scenario(
         clustered, **covariates(3), source="cluster patient", target="cluster patient"
     ),

@@ -323,3 +323,28 @@ def test_a_missed_case_weighs_as_cases_do_when_controls_are_weighted_up():
     found = [scenario.run(1000, seed, ["npv"]).claims[0] for seed in range(150)]
     error = np.sqrt(np.mean([(answer.value - scenario.truth["npv"]) ** 2 for answer in found]))
     assert 0.85 < np.mean([np.diff(answer.interval) for answer in found]) / (3.92 * error) < 1.3
+
+
+def test_clusters_that_are_spread_out_do_not_hide_a_gap():
+    scenario = replace(SCENARIOS["gap: a ball"], source="cluster ward", target="cluster ward")
+    data = {name: rows | {"ward": np.arange(2000) % 60} for name, rows in scenario.draw(2000, 0).items()}
+    (answer,) = shiftspec.run(shiftspec.parse(scenario.text(["accuracy"])), data).claims
+    assert answer.gap == pytest.approx(0.2, abs=0.03)
+
+
+@pytest.mark.parametrize("rounded", ["old", "new"])
+def test_a_number_that_one_table_rounds_leaves_no_gap(rounded):
+    scenario = SCENARIOS["linear"]
+    data = scenario.draw(2000, 0)
+    data[rounded]["x1"] = (2 * data[rounded]["x1"]).round() / 2
+    (answer,) = shiftspec.run(shiftspec.parse(scenario.text(["accuracy"])), data).claims
+    assert answer.verdict == "identified"
+    assert answer.interval[0] < scenario.truth["accuracy"] < answer.interval[1]
+
+
+def test_a_variable_that_the_source_never_records_is_the_gap_named():
+    scenario = SCENARIOS["linear"]
+    data = scenario.draw(500, 0)
+    data["old"]["x1"][:], data["new"]["x1"][:150] = np.nan, np.nan
+    (answer,) = shiftspec.run(shiftspec.parse(scenario.text(["accuracy"])), data).claims
+    assert answer.gap_regions[0] == "not missing(x1)"

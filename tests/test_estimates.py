@@ -7,7 +7,7 @@ from scipy.special import expit
 import gaps
 from helpers import run, scored
 from intervals import study
-from scenarios import REGIONS, SCENARIOS
+from scenarios import REGIONS, SCENARIOS, Compared
 from shiftspec.estimate.hull import Hull
 from shiftspec.tables import digest
 
@@ -16,6 +16,8 @@ from shiftspec.tables import digest
 def test_intervals_cover(name):
     scenario = SCENARIOS[name]
     claims = ["mse", "bias"] if scenario.outcome == "real" else ["accuracy", "brier"]
+    if isinstance(scenario, Compared):
+        claims = ["auroc(score) - auroc(other)", "accuracy(score) - source.accuracy(score)"]
     found, identified, refuted = study(name, 12_000 if "thin" in name else 1000, 12, claims)
     for claim, (coverage, _, width, answered) in found.items():
         assert coverage >= 0.75
@@ -57,6 +59,13 @@ def test_a_gap_in_a_few_of_many_variables_is_found_in_a_small_sample(shape):
 
 def test_a_smooth_shift_is_seldom_taken_for_a_gap():
     assert np.mean([gaps.study(shift, 250, range(12))[0] for shift in gaps.SHIFTS]) <= 0.05
+
+
+def test_two_like_models_are_compared_about_as_tightly_as_the_error_warrants():
+    found = study("comparisons, label shift", 200, 80, ["brier(score) - brier(other)"])[0]
+    ((coverage, width, _, _),) = found.values()
+    assert coverage >= 0.9
+    assert width < 1.35
 
 
 def test_the_same_rows_twice_have_no_gap_and_full_weight():

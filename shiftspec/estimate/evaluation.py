@@ -25,7 +25,7 @@ from shiftspec.plan import Plan, Setting
 from shiftspec.plugin import Unreachable
 
 STRAY_ERROR = 0.6  # how wrong an extrapolation is taken to be, in standard deviations of the outcome's part
-STRAY_CHANCE = 0.27  # and in the chance of an outcome
+STRAY_CHANCE, MOST_SWING = 0.27, 2.2  # or in the chance of an outcome, up to so many times as much
 FRAGILE = (
     "One extreme row makes over a third of the variance. The interval allows for a heavy tail, but no sample "
     "can rule out a heavier one."
@@ -137,7 +137,8 @@ class Estimate:
                 and all(map(rows.has, term.given))
                 and (ends := over_outcomes(term, rows, self.setting.outcomes))
             )
-            total += strays**2 * max(STRAY_ERROR**2 * subgroup * spread, (STRAY_CHANCE * swing) ** 2)
+            usual = STRAY_ERROR * math.sqrt(subgroup * spread)
+            total += (strays * min(max(usual, STRAY_CHANCE * abs(swing)), MOST_SWING * usual)) ** 2
         return total
 
     @cached_property

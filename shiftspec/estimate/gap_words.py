@@ -23,7 +23,9 @@ def box_in_words(sides: Sequence[Side], depth: float) -> str:
             words.append(show(equals(side.expr, int(side.cut))))
         elif np.isfinite(cut):
             words.append(f"{show(side.expr)} {'>' if side.sign > 0 else '<'} {_written(side.expr, cut)}")
-    return " and ".join(words) or f"not missing({show(sides[0].expr)})"
+        else:
+            words.append(f"not missing({show(side.expr)})")
+    return " and ".join(dict.fromkeys(words))
 
 
 def _spans(exprs: Sequence[Expr], lows: Iterable[float], highs: Iterable[float]) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from shiftspec.estimate.extremes import Point
-from shiftspec.estimate.unseen_rows import beyond_seen, fewest_rows, is_wide, worst_row
+from shiftspec.estimate.unseen_rows import beyond_seen, fewest_rows, is_paired, is_wide, worst_row
 from shiftspec.findings import Ends
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.expr import Curve, Expr, Op, Variable
@@ -23,6 +23,7 @@ from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import arithmetic_parts
 
 LEFT_UNCORRECTED = (0.45, 1.0), (0, 0.75)  # a correction, and the bias allowed for, in standard errors
+PAIRED_ROW = 0.7  # of the strongest pull seen
 CLEAR_OF_ZERO = 6  # standard errors
 CAUTION = -1.2, 0.2  # errors between an estimate under `abs` and the true sizes that its limits allow for
 
@@ -135,7 +136,11 @@ def spread_of(point: Point, unseen: float = 0.0, outcomes: Set[Variable] = froze
     for term, law in point.laws.items():
         if term in measured.values and (slope := slopes[term]):
             own = worst_row(term, law, float(measured.values[term]), is_flat, outcomes)
-            steps = np.maximum(steps, [abs(slope) * step for step in own[:: 1 if slope > 0 else -1]])
+            is_cancelled = not is_flat and is_paired(term, point, slopes)
+            most = PAIRED_ROW * max(seen[0] for seen in influence.largest()) if is_cancelled else math.inf
+            steps = np.maximum(
+                steps, [min(abs(slope) * step, most) for step in own[:: 1 if slope > 0 else -1]]
+            )
             if is_wide(term) and (rows := fewest_rows(law, term, is_flat)) < math.inf:
                 freedom = min(freedom, max(rows - 1, 3 if isinstance(term, Curve) else 1))
                 if (is_flat or rows < 1.5) and len(point.laws) == 1 and math.inf in map(abs, limits(term)):

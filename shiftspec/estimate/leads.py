@@ -11,7 +11,7 @@ from itertools import chain, combinations
 import numpy as np
 from attrs import frozen
 
-from shiftspec.law.rows import Array, expit
+from shiftspec.law.rows import Array
 
 SCREENED_VALUES = 20_000  # rows times features
 MIDDLES, WIDTH = (-0.6, 0.0, 0.6), 0.5  # of the windows, in standard deviations
@@ -29,7 +29,7 @@ class Lead:
 
 def _windows(values: Array) -> Array:
     """For each feature, its two ends, some middles, and its sign."""
-    ends = [expit(3 * side * values - 1) for side in (1, -1)]
+    ends = [(1 + np.tanh(1.5 * side * values - 0.5)) / 2 for side in (1, -1)]
     middles = [np.exp(-(((values - middle) / WIDTH) ** 2) / 2) for middle in MIDDLES]
     return np.stack([*ends, *middles, np.tanh(values)], axis=1)
 

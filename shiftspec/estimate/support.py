@@ -16,6 +16,7 @@ from attrs import evolve, frozen
 from shiftspec.estimate.boxes import Side, best_boxes, depth_in, sides_of
 from shiftspec.estimate.gap_words import box_in_words, cells_in_words, region_in_words
 from shiftspec.estimate.rival import Rival
+from shiftspec.estimate.rounding import rounded_alike
 from shiftspec.estimate.surfaces import empty_surface
 from shiftspec.language.expr import Expr
 from shiftspec.language.printing import show
@@ -175,6 +176,13 @@ class _Search:
                 np.sort(values[:: max(1, len(values) // (4 * SEARCHED_ROWS))]) for values in (lent, wanted)
             )
             few, some = few[~np.isnan(few)], some[~np.isnan(some)]
+            if len(some) and not len(few):
+                known = ~np.isnan(wanted)
+                yield Finding(
+                    known,
+                    self.count(known) >= self.too_many(len(reals)),
+                    partial(str, f"not missing({show(expr)})"),
+                )
             if not len(few) or not len(some):
                 continue
             between = np.searchsorted(some, few[1:], "left") - np.searchsorted(some, few[:-1], "right")
@@ -220,8 +228,8 @@ class _Search:
         )
         lent, wanted = (depth_in(box, sample.rows) for sample in (self.donor, self.target))
         few, some = rival.training.chosen
-        inside = np.append(lent[few] >= wanted[mask].min(), mask[some])
-        return rival.loses_to(inside, rival.price(len(box) + 1, len(box)))
+        depths = np.append(lent[few], wanted[some])
+        return rival.loses_to(depths, depths >= wanted[mask].min(), rival.price(len(box) + 1, len(box)))
 
     def off_trend(self, reals: Sequence[Expr]) -> Iterator[Finding]:
         """Each variable's distance from its regression on the others: the way out of a band of
@@ -306,6 +314,7 @@ def find_gap(target: Sample, donor: Sample, given: Sequence[Expr], seed: int) ->
         [e for e in given if e.type.finite],
         [e for e in given if not e.type.finite and not e.type.vector],
     )
+    target, donor = rounded_alike([target, donor], reals)
     together = list(combinations(finite[:12], 2)) + [tuple(finite)] * (len(finite) > 2)
     search = _Search(target, donor, given, seed)
     for exprs, among in [

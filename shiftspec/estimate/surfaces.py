@@ -112,7 +112,11 @@ class _Fit:
     @cached_property
     def coefficients(self) -> Array:
         return _edge(
-            self.design, self.is_target, self.start, self.rival.weight.astype(np.float32), self.is_sparse
+            self.design,
+            self.is_target,
+            self.start,
+            self.rival.training.weight.astype(np.float32),
+            self.is_sparse,
         )
 
     @cached_property
@@ -123,13 +127,15 @@ class _Fit:
     def descent(self) -> tuple[Array, Array, Array]:
         """The source's depths from the deepest, and each sample's weight beyond each of them."""
         falling = np.lexsort((self.is_target, -self.depths))
-        weight, is_lent = self.rival.weight[falling], ~self.is_target[falling]
+        weight, is_lent = self.rival.training.weight[falling], ~self.is_target[falling]
         lent, wanted = (np.cumsum(weight * side)[is_lent] for side in (is_lent, ~is_lent))
         return self.depths[falling][is_lent], lent - weight[is_lent], wanted
 
     @cached_property
     def sizes(self) -> tuple[float, float]:
-        return float(self.rival.weight[~self.is_target].sum()), float(self.rival.weight[self.is_target].sum())
+        return float(self.rival.training.weight[~self.is_target].sum()), float(
+            self.rival.training.weight[self.is_target].sum()
+        )
 
     @property
     def has_a_core(self) -> bool:
@@ -159,7 +165,9 @@ class _Fit:
     @property
     def beats_a_tilt(self) -> bool:
         inside = self.depths > self.descent[0][self.gains.argmax()]
-        return self.rival.loses_to(inside, self.price, self.design[1:][[len(t) > 1 for t in self.terms]])
+        return self.rival.loses_to(
+            self.depths, inside, self.price, self.design[1:][[len(t) > 1 for t in self.terms]]
+        )
 
     def region(self, rows: Rows) -> Array:
         """A fitted edge misplaces a few rows, so it may take in a source row for each of its terms."""
@@ -185,7 +193,7 @@ def _curves_in(features: Sequence[int], is_real: Array) -> Terms:
 
 def _candidates(rival: Rival, hint: Array) -> Iterator[_Fit]:
     """Edges in the terms that tell the samples apart alone, then in the features that do so only together."""
-    training, weight = rival.training, rival.weight
+    training, weight = rival.training, rival.training.weight
     features, is_real = training.features, training.encoder.is_real
     excess = weight * (training.sides - np.average(training.sides, weights=weight))
     start = np.append(np.zeros(len(training.chosen[0]), bool), hint[training.chosen[1]])
@@ -227,7 +235,7 @@ def empty_surface(rival: Rival, whole: Training, hint: Array) -> tuple[Array, se
     if not any(fit.beats_a_tilt for fit in fits):
         return None
     best = fits[0]
-    if len(whole.weight) > len(rival.weight):
+    if len(whole.weight) > len(rival.training.weight):
         best = evolve(best, rival=Rival(whole), start=best.coefficients @ best.design_for(whole.features))
     owners = {whole.encoder.owners[feature] for term in best.used for feature in term}
     return best.region(whole.samples[1].rows), owners

@@ -1,7 +1,7 @@
 """How far one more row, of a kind that the sample happens to lack, could pull an estimate."""
 
 import math
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 
 import numpy as np
 
@@ -136,6 +136,24 @@ def worst_row(
     spared = 0 if is_flat or rows < 1 or (is_at_an_end and isinstance(term, Mean)) else 1 - UNSEEN_ROW
     weight = 1 / (heavy + 1) - spared / (rows + 1)
     return max(weight * (value - low), _upset(term, law)), weight * (high - value)
+
+
+def is_paired(term: Term, point: Point, slopes: Mapping[Expr, float]) -> bool:
+    """Whether a graded measure of one model is set against another's, on the same rows.
+
+    A row that is bad for one is then about as bad for the other. A count has no such degrees.
+    """
+
+    def is_graded(term: Term) -> bool:
+        return not (isinstance(term, Mean) and term.of.type.finite)
+
+    return is_graded(term) and any(
+        law is point.laws[term]
+        and is_graded(other)
+        and slopes.get(other, 0) * slopes[term] < 0
+        and len(set(base_variables([term])) ^ set(base_variables([other]))) > 1
+        for other, law in point.laws.items()
+    )
 
 
 def _is_tame(term: Term) -> bool:
