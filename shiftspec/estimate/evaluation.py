@@ -25,7 +25,7 @@ from shiftspec.plan import Plan, Setting
 from shiftspec.plugin import Unreachable
 
 STRAY_ERROR = 0.6  # how wrong an extrapolation is taken to be, in standard deviations of the outcome's part
-STRAY_CHANCE, MOST_SWING = 0.27, 2.2  # or in the chance of an outcome, up to so many times as much
+STRAY_CHANCE, MOST_SWING = 0.27, 3  # or in the chance of an outcome, up to so many times as much
 FRAGILE = (
     "One extreme row makes over a third of the variance. The interval allows for a heavy tail, but no sample "
     "can rule out a heavier one."

@@ -220,8 +220,12 @@ def _candidates(rival: Rival, hint: Array) -> Iterator[_Fit]:
     tilt, trust = rival.fitted(weight), weight.sum() / (weight.sum() + FADED_TILT)
     for lead in Screen(features[leading], excess + trust * (tilt.residuals - excess), tilt.curvature).leads():
         few = [leading[place] for place in lead.features]
-        curves = [term for term in _curves_in(few, is_real) if len(few) == 2 or term[-1] == term[-2]]
-        for more in [curves] if lead.is_stripe or not curves else [[], curves]:
+        curves = _curves_in(few, is_real)
+        squares, saddle = (
+            [term for term in curves if (term[-1] == term[-2]) == own] for own in (True, False)
+        )
+        families = [curves] if lead.is_stripe else [[], squares] if len(few) > 2 else [[], saddle, curves]
+        for more in dict.fromkeys(map(tuple, families)):
             yield _Fit(rival, [*_lines(few), *more], lead.closeness)
 
 
