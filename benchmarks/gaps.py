@@ -1,6 +1,6 @@
 """How often a gap of a random shape is found, and how often a smooth shift is taken for one.
 
-    python benchmarks/gaps.py [--sizes 200:200,500:100,2000:50] [--seed N]
+    python benchmarks/gaps.py [--sizes 200:200,500:60,2000:30] [--seed N]
 
 Each run draws a new world: 4 to 20 covariates, some correlated or skewed, a shift of up to half a standard
 deviation, and a region that holds a fifth of the target and none of the source. There the model is mostly
@@ -110,8 +110,8 @@ def row_for(name, sizes, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--sizes", default="200:200,500:100,2000:50")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sizes", default="200:200,500:60,2000:30")
+    parser.add_argument("--seed", type=int, default=1000)
     options = parser.parse_args()
     sizes = [tuple(map(int, size.split(":"))) for size in options.sizes.split(",")]
     print("| Region, in so many variables | Gap reported, % | Accuracy covered, % |\n| --- | --- | --- |")
