@@ -7,6 +7,7 @@ import pytest
 from scipy.special import expit
 
 import shiftspec
+from intervals import study
 from scenarios import SCENARIOS, Scenario, coin, columns, covariates
 from shiftspec.estimate.intervals import Spread
 from shiftspec.learn.bumps import on_bumps
@@ -319,10 +320,8 @@ def test_weights_match_a_bumpy_target_that_a_line_cannot():
 
 
 def test_a_missed_case_weighs_as_cases_do_when_controls_are_weighted_up():
-    scenario = SCENARIOS["design: survey weights"]
-    found = [scenario.run(1000, seed, ["npv"]).claims[0] for seed in range(150)]
-    error = np.sqrt(np.mean([(answer.value - scenario.truth["npv"]) ** 2 for answer in found]))
-    assert 0.85 < np.mean([np.diff(answer.interval) for answer in found]) / (3.92 * error) < 1.3
+    _, width, _, _ = study("design: survey weights", 1000, 150, ["npv"])[0]["npv"]
+    assert 0.85 < width < 1.3
 
 
 def test_clusters_that_are_spread_out_do_not_hide_a_gap():

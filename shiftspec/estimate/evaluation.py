@@ -120,17 +120,15 @@ class Estimate:
             strays, subgroup = share_of(fit, fit.gap.strays, self.conditions) if fit.gap else (0, 0)
             if not strays or fit.gap is None or fit.rows is None:
                 continue
-            own, rows = (
-                [term for term in self.fits if self.fits[term] is fit],
-                fit.rows.rows.take(fit.gap.strays),
-            )
+            own = [term for term in self.fits if self.fits[term] is fit]
+            rows, slopes = fit.rows.rows.take(fit.gap.strays), point.measured.sensitivities()
             spread = sum(
                 max(float(law.rows.weight @ gradient**2 * law.rows.weight.sum()), 0)
                 for law, gradient in point.gradients().items()
                 if any(point.laws[term] is law for term in own)
             )
             swing = sum(
-                point.measured.sensitivities()[term] * (ends[1] - ends[0])
+                slopes[term] * (ends[1] - ends[0])
                 for term in own
                 if isinstance(term, Mean)
                 and term in point.measured.values

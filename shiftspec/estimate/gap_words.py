@@ -1,6 +1,6 @@
 """A gap, described in the user's own variables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,13 +28,6 @@ def box_in_words(sides: Sequence[Side], depth: float) -> str:
     return " and ".join(dict.fromkeys(words))
 
 
-def _spans(exprs: Sequence[Expr], lows: Iterable[float], highs: Iterable[float]) -> str:
-    return listing(
-        f"{show(expr)} from {_written(expr, low, 4)} to {_written(expr, high, 4)}"
-        for expr, low, high in zip(exprs, lows, highs, strict=True)
-    )
-
-
 def cells_in_words(rows: Rows, exprs: Sequence[Expr]) -> str:
     codes, count = rows.groups(exprs)
     cells = first_of_each(codes, count)[np.argsort(-np.bincount(codes, rows.weight), kind="stable")]
@@ -48,7 +41,10 @@ def region_in_words(target: Rows, donor: Rows, mask: Array, given: Sequence[Expr
     """Where these rows lie, or with many variables those on which they stand out most."""
     standing, reals = [], [expr for expr in given if not expr.type.finite and not expr.type.vector]
     if len(reals) == len(given) <= 3 and not np.isnan(values := [target[e][mask] for e in reals]).any():
-        return f"unseen combinations among {_spans(reals, np.min(values, axis=1), np.max(values, axis=1))}"
+        return "unseen combinations among " + listing(
+            f"{show(expr)} from {_written(expr, own.min(), 4)} to {_written(expr, own.max(), 4)}"
+            for expr, own in zip(reals, values, strict=True)
+        )
     for expr in reals:
         with np.errstate(all="ignore"):
             known = donor[expr][~np.isnan(donor[expr])]

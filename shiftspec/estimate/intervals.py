@@ -133,20 +133,20 @@ def spread_of(point: Point, unseen: float = 0.0, outcomes: Set[Variable] = froze
     variance += unseen
     slopes, is_flat = measured.sensitivities(), variance < 1e-24
     steps, is_fragile = np.zeros(2), False
-    for term, law in point.laws.items():
-        if term in measured.values and (slope := slopes[term]):
-            own = worst_row(term, law, float(measured.values[term]), is_flat, outcomes)
-            is_cancelled = not is_flat and is_paired(term, point, slopes)
-            most = PAIRED_ROW * max(seen[0] for seen in influence.largest()) if is_cancelled else math.inf
-            steps = np.maximum(
-                steps, [min(abs(slope) * step, most) for step in own[:: 1 if slope > 0 else -1]]
-            )
-            if is_wide(term) and (rows := fewest_rows(law, term, is_flat)) < math.inf:
-                freedom = min(freedom, max(rows - 1, 3 if isinstance(term, Curve) else 1))
-                if (is_flat or rows < 1.5) and len(point.laws) == 1 and math.inf in map(abs, limits(term)):
-                    variance = math.inf
-    if any(map(is_wide, point.laws)):
-        pulls = influence.largest()
+    moving = [term for term in point.laws if term in measured.values and slopes[term]]
+    paired = [term for term in moving if not is_flat and is_paired(term, point, slopes)]
+    has_wide = any(map(is_wide, point.laws))
+    pulls = influence.largest() if paired or has_wide else []
+    for term in moving:
+        law, slope = point.laws[term], slopes[term]
+        own = worst_row(term, law, float(measured.values[term]), is_flat, outcomes)
+        most = PAIRED_ROW * max(seen[0] for seen in pulls) if term in paired else math.inf
+        steps = np.maximum(steps, [min(abs(slope) * step, most) for step in own[:: 1 if slope > 0 else -1]])
+        if is_wide(term) and (rows := fewest_rows(law, term, is_flat)) < math.inf:
+            freedom = min(freedom, max(rows - 1, 3 if isinstance(term, Curve) else 1))
+            if (is_flat or rows < 1.5) and len(point.laws) == 1 and math.inf in map(abs, limits(term)):
+                variance = math.inf
+    if has_wide:
         steps = np.maximum(steps, [beyond_seen(point, seen) for seen in pulls])
         is_fragile = bool(max(seen[0] for seen in pulls) ** 2 > variance / 3)
     low, high = map(float, limits(point.quantity))

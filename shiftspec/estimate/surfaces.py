@@ -133,9 +133,8 @@ class _Fit:
 
     @cached_property
     def sizes(self) -> tuple[float, float]:
-        return float(self.rival.training.weight[~self.is_target].sum()), float(
-            self.rival.training.weight[self.is_target].sum()
-        )
+        lent, wanted = self.rival.training.split(self.rival.training.weight)
+        return float(lent.sum()), float(wanted.sum())
 
     @property
     def has_a_core(self) -> bool:
