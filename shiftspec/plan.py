@@ -50,6 +50,10 @@ class Setting:
     def outcomes(self) -> frozenset[Variable]:
         return frozenset(base_variables(model.outcome for model in self.spec.models.values()))
 
+    @property
+    def blank(self) -> frozenset[Variable]:
+        return frozenset(variable for seen in self.observations for variable in seen.blank)
+
     def name_of(self, role: Role) -> str:
         return self.spec.source.name if role == "source" and self.spec.source else self.target.name
 
@@ -111,6 +115,14 @@ class Unmix:
     factor: Factor = field(eq=False)
     keep: tuple[Expr, ...] = field(default=(), eq=False)
 
+    @property
+    def has_one_channel(self) -> bool:
+        """Whether a finite signal comes through the same channel in every stratum."""
+        equation = self.equations[0]
+        read = base_variables(e for part in equation.channel.steps for e in part.factor.variables)
+        is_finite = all(expr.type.finite for expr in (*self.hidden, *equation.signal))
+        return is_finite and set(read).isdisjoint(base_variables(self.strata))
+
 
 @frozen
 class Reweight:
@@ -135,6 +147,7 @@ class Plan:
     keep: tuple[Expr, ...] = ()
     tests: tuple[Expr, ...] = field(default=(), eq=False)  # cuts that merging similar rows must respect
     partial: bool = False  # the steps only list what the samples show: no formula builds the law from them
+    lends: bool = False  # another plan will borrow from its rows, so no weight should be negative
 
     def every_step(self) -> Iterator[Step]:
         for step in self.steps:

@@ -14,7 +14,15 @@ from shiftspec.language.expr import Const, Expr, Role, Variable, base_variables,
 from shiftspec.language.printing import show, show_all
 from shiftspec.language.spec import Factor, Slack
 from shiftspec.law import quantiles
-from shiftspec.law.borrowing import MOST_OUTCOMES, Augmented, Conditional, Uncovered, Unsupported, outcomes_of
+from shiftspec.law.borrowing import (
+    MOST_OUTCOMES,
+    Augmented,
+    Conditional,
+    Uncovered,
+    Unsupported,
+    outcomes_of,
+    unsigned,
+)
 from shiftspec.law.cells import condensed
 from shiftspec.law.matching import matched
 from shiftspec.law.rows import (
@@ -170,6 +178,7 @@ __all__ = [
     "show_all",
     "softmax",
     "tilt_design",
+    "unsigned",
     "weighted_quantiles",
     "whitening",
     "with_unmatched",

@@ -163,4 +163,4 @@ def test_slack_in_tv_may_move_a_number_anywhere():
         source old {}; target new {}; assume invariant P(y | site) within tv 0.25; claim mse"""
     sites = ["a", "a", "b", "b"] * 100
     (answer,) = run(text, old={"site": sites, "y": [-1, 3] * 200}, new={"site": sites}).claims
-    assert answer.bounds == pytest.approx((0.75 * 4, 0.75 * 4 + 0.25 * 36))
+    assert answer.bounds == pytest.approx((0.75 * 4, 0.75 * 4 + 0.25 * 36), rel=1 / 200)

@@ -2,7 +2,7 @@
 
 from attrs import evolve, frozen
 
-from shiftspec.plugin import Law, Plan, Samples, Take, Uncovered, matched, show_all
+from shiftspec.plugin import Law, Plan, Samples, Take, Unsupported, matched, show_all
 from shiftspec_estimators.doubly_robust import doubly_robust
 from shiftspec_estimators.shapes import is_small, not_shared, opening
 from shiftspec_estimators.stratified import by_cells
@@ -37,7 +37,11 @@ class Chain:
                 law = self.borrow(law, step, here, samples, seed)
                 continue
             if isinstance(step, Take):
-                own = samples.law(step.origin) if isinstance(step.origin, Plan) else samples[step].law
+                own = (
+                    samples.law(evolve(step.origin, lends=plan.lends))
+                    if isinstance(step.origin, Plan)
+                    else samples[step].law
+                )
             else:
                 own = samples.law(
                     Plan(plan.role, (step,), step.factor.given, step.factor.variables, plan.tests)
@@ -52,5 +56,5 @@ class Chain:
         if all(expr.type.finite for expr in step.factor.given):
             return by_cells(law, donor, step, plan)
         if regions := samples.gap_regions(law, donor, step.factor.given):
-            raise Uncovered(f"support gap: {donor.name} has no rows where {regions[0]}")
+            raise Unsupported(f"support gap: {donor.name} has no rows where {regions[0]}")
         return doubly_robust(law, donor, step, plan, seed)

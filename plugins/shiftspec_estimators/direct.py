@@ -17,12 +17,14 @@ from shiftspec.plugin import (
     condensed,
     normalised,
     padded,
+    unsigned,
 )
 from shiftspec_estimators.shapes import opening
 
 
 def reweightings(law: Law, step: Take, slack: Slack, fixed: Sequence[Expr] = ()) -> Worlds:
     """Slack lets the rows at each value of what is given trade weight. What is `fixed` takes no new value."""
+    law = unsigned(law)
     law = padded(law, [*step.factor.given, *fixed]) if slack.kind == "tv" else law
     return Reweighting(law, law.rows.groups(step.factor.given)[0], slack)
 

@@ -28,7 +28,7 @@ from shiftspec.plugin import (
     regress,
 )
 from shiftspec_estimators.direct import reweightings
-from shiftspec_estimators.shapes import is_small, not_modelled, two_sides
+from shiftspec_estimators.shapes import is_small, not_modelled, not_shared, two_sides
 
 
 def fitted_chances(upstream: Law, donor: Sample, step: Take, seed: int) -> Conditional:
@@ -77,7 +77,7 @@ def with_lookalikes(upstream: Law, donor: Sample, step: Take, lacking: Sequence[
 
 
 def doubly_robust(upstream: Law, donor: Sample, step: Take, plan: Plan, seed: int) -> Law:
-    if not is_small(step.factor.of):
+    if not is_small(step.factor.of) or (plan.lends and not not_shared(step, plan.keep)):
         ratio = density_ratio(donor, as_sample(upstream), step.factor.given, seed).balanced
         return by_calibration(upstream, donor, step, plan, ratio, seed)
     chances = fitted_chances(upstream, donor, step, seed)

@@ -20,13 +20,11 @@ from shiftspec.plugin import (
 from shiftspec_estimators.shapes import places_in
 
 
-def has_one_channel(step: Unmix) -> bool:
-    """Whether real strata appear only on the side that is seen."""
-    equation = step.equations[0]
-    read = base_variables(e for part in equation.channel.steps for e in part.factor.variables)
-    real = base_variables(expr for expr in step.strata if not expr.type.finite)
-    is_finite = all(expr.type.finite for expr in (*step.hidden, *equation.signal))
-    return is_finite and bool(real) and set(read).isdisjoint(base_variables(step.strata))
+def goes_row_by_row(step: Unmix) -> bool:
+    """Strata that are real, or not those that the channel is laid out for, cannot be taken one at a time."""
+    laid_out = set(step.equations[0].channel.given) - set(step.hidden)
+    is_finite = all(expr.type.finite for expr in (*step.strata, *laid_out))
+    return step.has_one_channel and not (is_finite and laid_out >= set(step.strata))
 
 
 def by_inversion(seen: Law, step: Unmix, plan: Plan, samples: Samples) -> Law:

@@ -15,6 +15,7 @@ from shiftspec.plugin import (
     merged,
     padded,
     share,
+    unsigned,
 )
 from shiftspec_estimators.mixtures import Mix
 from shiftspec_estimators.shapes import places_in
@@ -45,6 +46,7 @@ def with_slack(mixes: Sequence[Mix], step: Unmix, plan: Plan, slack: Slack) -> W
         law = Law(
             cells, lambda gradient, influence: channel.pull(gradient[index], influence), channel.evidence
         )
+    law = unsigned(law)
     # mass may move to values never seen, whose features could be any that occur in the stratum
     if slack.kind == "tv":
         whole = padded(law, groups, copies=width)

@@ -1,16 +1,22 @@
 """Borrowing cell by cell, with no model."""
 
+from functools import cache, partial
+
 import numpy as np
 from attrs import evolve, frozen
 
 from shiftspec.plugin import (
+    Array,
     Augmented,
     Conditional,
     Law,
     Plan,
     Sample,
     Samples,
+    Slack,
     Take,
+    Unsupported,
+    Worlds,
     matched,
     outcomes_of,
     share,
@@ -21,25 +27,73 @@ from shiftspec.plugin import (
 from shiftspec_estimators.direct import whole_factor
 from shiftspec_estimators.shapes import is_small, not_one_factor, not_shared, two_sides
 
+PRIOR_ROWS = 1, 50  # the least and the most that other cells count for in one
+THINNEST = 0.5
+
+
+def _prior_rows(chances: Array, sizes: Array, overall: Array) -> float:
+    """The more alike the cells are, the more the others say about each (Kleinman, 1973)."""
+    seen, spread = sizes > 0, float(overall @ (1 - overall))
+    excess = sizes @ ((chances - overall) ** 2).sum(axis=1) / max(spread, 1e-12) - seen.sum() + 1
+    return float(np.clip((sizes[seen] - 1).sum() / max(excess, 1e-12) - 1, *PRIOR_ROWS))
+
+
+def _held_out(
+    fit: Conditional, donor: Sample, mine: Array, theirs: Array, chances: Array, sizes: Array
+) -> Conditional:
+    """Each row's chances from the other rows, drawn towards the other cells.
+
+    A bound is concave in the chances, so at a thin cell's own noisy shares it falls short. Its tangent at a
+    guess that does not follow the row can only lie outside it.
+    """
+    masses = np.bincount(theirs, donor.weight, len(sizes))
+    overall = masses @ chances / masses.sum()
+    rows, own = (
+        sizes + _prior_rows(chances, sizes, overall),
+        share(donor.squares, donor.weight) * share(sizes, masses)[theirs],
+    )
+    counts = sizes[:, None] * chances + (rows - sizes)[:, None] * overall
+    guesses = counts[theirs]
+    guesses[np.arange(len(donor)), fit.observed] -= np.minimum(
+        own, guesses[np.arange(len(donor)), fit.observed]
+    )
+    guesses /= guesses.sum(axis=1, keepdims=True)
+    means = np.column_stack([np.bincount(theirs, donor.weight * guess, len(sizes)) for guess in guesses.T])
+    means = np.where(masses[:, None] > 0, share(means, masses[:, None]), overall)
+    return evolve(fit, upstream=means[mine], donor=guesses)
+
+
+def _for_thin_cells(law: Law, thinness: float, slack: Slack) -> Worlds:
+    """The k rows of a cell show only about k - 1 parts in k of what slack can do there."""
+    if thinness > THINNEST:
+        raise Unsupported("its strata have too few rows to show what slack could do in them")
+    assert law.vary is not None
+    size, more = float(slack.size), 1 / (1 - thinness)
+    return law.vary(Slack(slack.kind, min(size * more, 1) if slack.kind == "tv" else size**more))
+
 
 def by_cells(upstream: Law, donor: Sample, step: Take, plan: Plan) -> Law:
     mine, theirs, count = shared_groups(upstream.rows, donor.rows, step.factor.given)
     demand = np.bincount(mine, upstream.rows.weight, count) / upstream.rows.weight.sum()
-    unmatched = np.abs(demand[np.bincount(theirs, donor.weight, count) == 0])
+    masses = np.bincount(theirs, donor.weight, count)
+    sizes, unmatched = (
+        share(masses**2, np.bincount(theirs, donor.squares, count)),
+        np.abs(demand[masses == 0]),
+    )
     if not is_small(step.factor.of) or not_shared(step, plan.keep) or unmatched.sum() > 0.1:
         with_given = evolve(plan, keep=tuple(dict.fromkeys([*plan.keep, *step.factor.given])))
         law = matched(upstream, donor.law, step.factor, with_given.keep, plan.tests)
-        can_vary = not (is_small(step.factor.of) or not_shared(step, plan.keep))
-        return whole_factor(law, step, with_given) if can_vary else law
+        if is_small(step.factor.of) or not_shared(step, plan.keep):
+            return law
+        law, thinness = whole_factor(law, step, with_given), float(share(demand, sizes).sum())
+        return law if donor.exact else evolve(law, vary=partial(_for_thin_cells, law, thinness))
     outcomes, observed = outcomes_of(donor.rows, step.factor.of)
     table = np.bincount(theirs * len(outcomes) + observed, donor.weight, count * len(outcomes)).reshape(
         count, -1
     )
-    masses = table.sum(axis=1)
     overall = table.sum(axis=0) / masses.sum()
     chances = np.where(masses[:, None] > 0, share(table, masses[:, None]), overall)
-    sizes = share(masses**2, np.bincount(theirs, donor.squares, count))[:, None]
-    doubt = (sizes * chances + overall) / (sizes + 1)
+    doubt = (sizes[:, None] * chances + overall) / (sizes[:, None] + 1)
     fit = Conditional(
         outcomes,
         observed,
@@ -48,7 +102,15 @@ def by_cells(upstream: Law, donor: Sample, step: Take, plan: Plan) -> Law:
         share(demand, masses)[theirs] * masses.sum(),
         doubt[theirs],
     )
-    law = Augmented(upstream, donor, fit, plan.keep, plan.tests).centre
+    plain = Augmented(upstream, donor, fit, plan.keep, plan.tests)
+
+    @cache
+    def for_slack() -> Augmented:
+        return (
+            plain if donor.exact else evolve(plain, fit=_held_out(fit, donor, mine, theirs, chances, sizes))
+        )
+
+    law = evolve(plain.centre, vary=lambda slack: for_slack().with_slack(slack))
     return with_unmatched(law, float(np.linalg.norm(unmatched)))
 
 

@@ -25,7 +25,7 @@ from shiftspec.plugin import (
     shared_groups,
     show_all,
 )
-from shiftspec_estimators.inversion import by_inversion, has_one_channel
+from shiftspec_estimators.inversion import by_inversion, goes_row_by_row
 from shiftspec_estimators.mixtures import Mix, View, together
 from shiftspec_estimators.remixing import Remix
 from shiftspec_estimators.shapes import places_in
@@ -112,9 +112,9 @@ def _efficient(view: View, shares: Array) -> View:
 def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> Law:
     (step,) = plan.steps
     assert isinstance(step, Unmix)
-    if has_one_channel(step):
+    if goes_row_by_row(step):
         return by_inversion(law_of(step.equations[0].seen, samples), step, plan, samples)
-    laws = [(law_of(e.channel, samples), law_of(e.seen, samples)) for e in step.equations]
+    laws = [(law_of(evolve(e.channel, lends=True), samples), law_of(e.seen, samples)) for e in step.equations]
     if not all(expr.type.finite for expr in (*step.hidden, *step.strata)):
         sieve = Sieve(*laws[0], step, plan, seed)
         is_finite = all(expr.type.finite for expr in step.hidden)

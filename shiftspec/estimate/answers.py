@@ -1,5 +1,6 @@
 """The answer to a question once the rows have been read."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -29,6 +30,7 @@ from shiftspec.findings import (
 from shiftspec.identify.carrying import proof_for_a_rate
 from shiftspec.identify.explain import reasoning
 from shiftspec.identify.judge import Judge
+from shiftspec.identify.knowledge import RANGES
 from shiftspec.identify.planner import Route
 from shiftspec.identify.questions import Question
 from shiftspec.identify.repairs import repairs_for
@@ -56,6 +58,11 @@ def _plainly(quantity: Expr) -> Expr:
 
 def _width(found: Estimate) -> float:
     return found.interval[1] - found.interval[0]
+
+
+def _room(answer: Answer) -> float:
+    ends = answer.verdict != "undecided" and (answer.interval or answer.bounds)
+    return ends[1] - ends[0] if ends else math.inf
 
 
 class Answerer:
@@ -263,7 +270,8 @@ class Answerer:
 
         for route in candidates():
             if (route.weaknesses and route.uses and any(e.is_point for _, e in found)) or any(
-                route.uses == other.uses for other, _ in found
+                route.uses == other.uses and set(other.weaknesses) <= set(route.weaknesses)
+                for other, _ in found
             ):
                 continue
             try:
@@ -287,17 +295,33 @@ class Answerer:
             return self.around_blanks(question, quantity) or without_a_route(
                 self, question, quantity, choice, obstacle
             )
-        return self.best_of(question, found)
+        answer = self.best_of(question, found)
+        has_rows = any(seen.role == "target" for seen in self.judge.setting.observations)
+        if (
+            isinstance(answer.finding, Bounded)
+            and has_rows
+            and not choice
+            and RANGES in self.estimates[question][0].weaknesses
+        ):
+            return self.narrowed_by_rows(question, quantity, answer)
+        return answer
+
+    def narrowed_by_rows(self, question: Question, quantity: Expr, stated: Answer) -> Answer:
+        """Facts give a range, which rows that no formula can use may still narrow."""
+        assert isinstance(stated.finding, Bounded)
+        counted = without_a_route(self, question, quantity, None, None)
+        if counted.verdict == "refuted" or stated.verdict == "impossible" or _room(counted) < _room(stated):
+            self.estimates = {}
+            return counted
+        return stated if counted.sharp else evolve(stated, finding=evolve(stated.finding, sharp=False))
 
     @cached_property
     def on_complete_rows(self) -> "tuple[Answerer, str] | None":
         old = self.executor
         if (found := without_blanks(self.judge.setting, old.drawn)) is None:
             return None
-        setting, samples, cause = found
-        return Answerer(
-            Judge(setting), Executor(setting, samples, old.registry, old.tests), self.checked
-        ), cause
+        executor = Executor(found.setting, found.samples, old.registry, old.tests)
+        return Answerer(Judge(found.setting), executor, self.checked), found.cause
 
     def around_blanks(self, question: Question, quantity: Expr) -> Answer | None:
         """Outer bounds, where the only obstacle is blanks in what a factor is conditioned on."""
@@ -394,6 +418,7 @@ class Answerer:
         answer = (
             self.judge.blank_answer(question, Identified(why, float(best.bounds[0]), others))
             if best.is_point
+            and not (best.effective_n and any(plan.has_slack for plan in route.distinct_plans))
             else as_bounds(self, question, best, why, route.weaknesses)
         )
         exact = best.is_point and best.interval[0] == best.interval[1] and best.effective_n is None

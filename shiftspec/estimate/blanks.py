@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 
 import numpy as np
-from attrs import evolve
+from attrs import evolve, frozen
 
 from shiftspec.language.expr import base_variables
 from shiftspec.language.spec import Assumption, Invariance, Slack
@@ -29,16 +29,25 @@ def _distance(sample: Sample, seen: Observation, body: Invariance, blank: np.nda
     return quantiles.proportion_limits(float(lacking[worst] / rows), float(rows), 0.2)[1]
 
 
-def _loosened(assumption: Assumption, body: Invariance, distance: float) -> Assumption:
-    own = body.slack.distance if body.slack else 0
-    slack = Slack("tv", min(Fraction(1), Fraction(own) + Fraction(round(distance, 6))))
-    return evolve(assumption, body=evolve(body, slack=slack))
+def loosened(slack: Slack | None, distance: float) -> Slack:
+    return Slack(
+        "tv", min(Fraction(1), Fraction(slack.distance if slack else 0) + Fraction(round(distance, 6)))
+    )
 
 
-def without_blanks(
-    setting: Setting, samples: Mapping[str, Sample]
-) -> tuple[Setting, dict[str, Sample], str] | None:
-    """A source sample's complete rows, an invariance loosened to allow for the rest, and the cause."""
+@frozen(eq=False)
+class CompleteRows:
+    """A source sample's complete rows, in a setting whose one `assumption` is looser by `distance`."""
+
+    setting: Setting
+    samples: Mapping[str, Sample]
+    assumption: Assumption  # as it was written
+    slack: Slack | None  # likewise
+    distance: float
+    cause: str
+
+
+def without_blanks(setting: Setting, samples: Mapping[str, Sample]) -> CompleteRows | None:
     for seen in (seen for seen in setting.observations if seen.role == "source" and seen.blank):
         for assumption in setting.assumptions:
             body, sample = assumption.body, samples[seen.name]
@@ -47,15 +56,16 @@ def without_blanks(
             given = body.factor.given
             if set(seen.blank) <= set(given) and all(e.type.finite and sample.rows.has(e) for e in given):
                 blank = sample.rows.blank_in(seen.blank)
-                complete = evolve(seen, blank=(), selected_on=given)
+                distance = _distance(sample, seen, body, blank)
+                looser = evolve(assumption, body=evolve(body, slack=loosened(body.slack, distance)))
                 others = (other for other in setting.observations if other.role == "target")
-                return (
-                    evolve(
-                        setting,
-                        assumptions=(_loosened(assumption, body, _distance(sample, seen, body, blank)),),
-                        observations=(complete, *others),
-                    ),
+                complete = evolve(seen, blank=(), selected_on=given)
+                return CompleteRows(
+                    evolve(setting, assumptions=(looser,), observations=(complete, *others)),
                     {**samples, seen.name: sample.subset(~blank)},
+                    assumption,
+                    body.slack,
+                    distance,
                     f"{', '.join(v.name for v in seen.blank)} is blank in some rows of {seen.name}",
                 )
     return None

@@ -12,8 +12,8 @@ from shiftspec.estimate.support import SEED, find_gap
 from shiftspec.language.diagnostics import SpecError, fault
 from shiftspec.language.expr import Expr
 from shiftspec.language.printing import show, show_all
-from shiftspec.law.borrowing import Uncovered
-from shiftspec.law.rows import UNKNOWN, Array, Rows
+from shiftspec.law.borrowing import Uncovered, Unsupported, unsigned
+from shiftspec.law.rows import UNKNOWN, Array, Rows, merged
 from shiftspec.law.sample import Influence, Law, Only, Sample
 from shiftspec.learn.fitting import as_sample
 from shiftspec.plan import Plan, Reweight, Step, Take, Unmix
@@ -35,16 +35,22 @@ class SamplesOf:
         return self.executor.setting.spec.confidence
 
     def __getitem__(self, step: Take | Reweight) -> Sample:
-        return self.restricted[step] if step in self.restricted else self.executor.sample_for(step)
+        sample = self.restricted[step] if step in self.restricted else self.executor.sample_for(step)
+        if origin := (sample.whole or sample).origin:
+            unsigned(origin)  # raises if the sample lost too much with its negative weights
+        return sample
 
     def law(self, plan: Plan) -> Law:
         fit = self.executor.fit(plan)
         if not isinstance(fit.worlds, Only):
-            raise Uncovered(f"the law of {show_all(plan.keep)}, needed on the way, is only bounded")
+            raise Unsupported(f"the law of {show_all(plan.keep)}, needed on the way, is only bounded")
         return fit.worlds.centre
 
     def gap_regions(self, law: Law, donor: Sample, among: Sequence[Expr]) -> Sequence[str]:
-        return find_gap(as_sample(law), donor, among, SEED).regions
+        rows = as_sample(law)
+        return find_gap(
+            evolve(rows, exact=True) if law.effective_size == np.inf else rows, donor, among, SEED
+        ).regions
 
     def stated_means(self, step: Reweight) -> StatedMeans:
         from shiftspec.estimate.stated_samples import means_for_tilt
@@ -68,6 +74,14 @@ class SamplesOf:
                 f"{self[step].name}",
             )
         return rows.numbers(spec.variables[column])
+
+
+def as_lender(law: Law) -> Sample:
+    """A law as rows to borrow from. One sampled row can be in it twice, and must not count as two."""
+    if all(evidence.sample.rows is not law.rows for evidence in law.evidence):
+        whole, (rows, index) = law, merged(law.rows, law.rows.columns)
+        law = Law(rows, lambda gradient, influence: whole.pull(gradient[index], influence), whole.evidence)
+    return as_sample(law)
 
 
 def call(choice: Choice, plan: Plan, samples: SamplesOf) -> Law | Sequence[Tally]:

@@ -3,15 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from attrs import evolve, frozen
 
+from shiftspec.estimate.blanks import loosened, without_blanks
+from shiftspec.estimate.calling import SamplesOf
 from shiftspec.estimate.contrasts import Contrast, events_of
 from shiftspec.estimate.evaluation import NO_ESTIMATE, Estimate, estimate
 from shiftspec.estimate.execution import Executor
 from shiftspec.estimate.hull import Hull
+from shiftspec.estimate.refits import Refit
 from shiftspec.findings import AssumptionStatus, Refuted
 from shiftspec.identify.implications import Implication, implications, status_before_testing
 from shiftspec.identify.planner import Planner
@@ -22,7 +25,7 @@ from shiftspec.language.printing import show, show_all
 from shiftspec.language.spec import Assumption, Domain, Fact, Invariance, KnownLaw, Slack
 from shiftspec.law.sample import Sample
 from shiftspec.metrics.definitions import expanded
-from shiftspec.plan import Setting
+from shiftspec.plan import Plan, Setting, Unmix
 
 FALSE_REJECTIONS = 0.018  # for a whole spec
 Rejects = Callable[[float, Slack | None], bool]
@@ -47,7 +50,7 @@ class Checked:
 
 
 def _samples(executor: Executor, implication: Implication) -> list[Sample]:
-    samples = [executor.sample_for(step) for step in implication.steps]
+    samples = [SamplesOf(executor)[step] for step in implication.steps]
     if implication.where is not None:
         samples = [
             sample.subset(sample.rows.mask([implication.where]))
@@ -107,6 +110,46 @@ def _of_implication(executor: Executor, implication: Implication) -> Iterator[Ch
             )
 
 
+def _by_a_fit(executor: Executor, planner: Planner, implication: Implication) -> Iterator[Check]:
+    signals = [expr for expr in implication.factor.of if not expr.type.vector][:1]
+    goal = planner.nodes.of([*signals, *implication.other])
+    for proof, plan in planner.ways("target", goal, 0, (), False) if signals else ():
+        if isinstance(plan.steps[-1], Unmix) and planner.graph.assumptions(proof.uses) == implication.uses:
+            fit, seen = executor.fit(plan), executor.sample_for(implication.steps[1])
+            rows = fit.parts.covered if fit.parts else seen
+            if fit.covered and fit.has_gradient and rows and rows.name == seen.name:
+                yield Check(
+                    Refit(fit.covered, rows.law, signals[0]).rejects,
+                    f"no mix of {show_all(implication.other)} gives {seen.name}'s law of {show(signals[0])}",
+                    implication.uses,
+                )
+            return
+
+
+def _of_implications(executor: Executor, planner: Planner, implied: Sequence[Implication]) -> Iterator[Check]:
+    for implication in implied:
+        if set(Plan("target", implication.steps).samples) <= set(executor.samples):
+            with suppress(*NO_ESTIMATE):
+                if implication.kind == "fitted":
+                    yield from _by_a_fit(executor, planner, implication)
+                else:
+                    yield from _of_implication(executor, implication)
+
+
+def _around_blanks(executor: Executor) -> Iterator[Check]:
+    """Blanks in what an invariance is conditioned on excuse only so much."""
+    if (found := without_blanks(executor.setting, executor.drawn)) is None:
+        return
+
+    def with_allowance(rejects: Rejects) -> Rejects:
+        return lambda risk, slack: rejects(risk, loosened(slack, found.distance))
+
+    inner = Executor(found.setting, found.samples, executor.registry, executor.tests)
+    planner = Planner(found.setting)
+    for check in _of_implications(inner, planner, implications(planner)):
+        yield Check(with_allowance(check.rejects), check.failure, (found.assumption,), found.slack)
+
+
 def _outside(
     setting: Setting, domain: Domain, fact: Fact, seen: Estimate, risk: float, _: Slack | None
 ) -> bool:
@@ -155,11 +198,25 @@ def _of_domains(executor: Executor) -> Iterator[Check]:
     if not setting.states_numbers:
         return
     drawn = tuple(seen for seen in setting.observations if seen.name in executor.drawn)
-    unstated = setting.with_domains(lambda domain: evolve(domain, facts=(), laws=(), supports=()))
-    bare = Planner(evolve(unstated, observations=drawn))
+
+    def reads_outcome(fact: Fact) -> bool:
+        return not setting.outcomes.isdisjoint(base_variables([expanded(fact.quantity, setting.spec.models)]))
+
+    @cache
+    def knowing(covariates: bool) -> tuple[Executor, Planner]:
+        """What is said of covariates helps to test what is said of outcomes."""
+
+        def pared(domain: Domain) -> Domain:
+            facts = tuple(fact for fact in domain.facts if covariates and not reads_outcome(fact))
+            return evolve(domain, facts=facts, laws=domain.laws * covariates, supports=())
+
+        known = evolve(setting.with_domains(pared), observations=drawn)
+        own = Executor(known, executor.drawn, executor.registry, executor.tests)
+        return own if known.states_numbers else executor, Planner(known)
+
     for domain in setting.domains:
         for fact in domain.facts:
-            yield from _of_fact(executor, bare, domain, fact)
+            yield from _of_fact(*knowing(reads_outcome(fact)), domain, fact)
         for seen in (seen for seen in drawn if seen.role == domain.role):
             sample = executor.drawn[seen.name]
             for line in (line for line in domain.supports if sample.rows.has(line.condition)):
@@ -197,9 +254,9 @@ def _refusal(failed: Sequence[Check], every: Sequence[Check], risk: float) -> Re
 
 def check_against_rows(executor: Executor, planner: Planner, part_of_risk: float) -> Checked:
     implied = implications(planner)
-    runnable = [i for i in implied if all(step.origin in executor.samples for step in i.steps)]
     checks = [
-        *(check for implication in runnable for check in _of_implication(executor, implication)),
+        *_of_implications(executor, planner, implied),
+        *_around_blanks(executor),
         *_of_domains(executor),
     ]
     risk = FALSE_REJECTIONS * part_of_risk / max(1, len(checks))

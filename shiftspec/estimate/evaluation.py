@@ -11,7 +11,7 @@ from shiftspec.estimate.execution import Executor, Fit
 from shiftspec.estimate.extremes import Point, extreme, is_a_ratio, runs_away
 from shiftspec.estimate.intervals import Spread, level_for, spread_of
 from shiftspec.estimate.registry import Choice, PluginFault, declines
-from shiftspec.estimate.unseen_rows import over_outcomes
+from shiftspec.estimate.unseen_rows import over_outcomes, unseen_classes
 from shiftspec.findings import Ends
 from shiftspec.identify.planner import Route
 from shiftspec.language.arithmetic import limits
@@ -30,6 +30,7 @@ FRAGILE = (
     "One extreme row makes over a third of the variance. The interval allows for a heavy tail, but no sample "
     "can rule out a heavier one."
 )
+NO_CLASS = "The average leaves out each class that has no rows. The interval allows that it may only be rare."
 MOSTLY_FRINGE, SOME_FRINGE = 0.4, 0.15
 NO_ESTIMATE = Undefined, Uncovered, Unreachable, PluginFault  # none may spoil a claim from a figure beside it
 
@@ -190,7 +191,12 @@ class Estimate:
     @property
     def notes(self) -> list[str]:
         notes = dict.fromkeys(note for law in self.point(0).laws.values() for note in law.notes)
-        return [*notes, *[FRAGILE] * (self.is_point and self.spread(0).is_fragile)]
+        lacks_a_class = any(unseen_classes(self.point(0)))
+        return [
+            *notes,
+            *[FRAGILE] * (self.is_point and self.spread(0).is_fragile),
+            *[NO_CLASS] * lacks_a_class,
+        ]
 
     def covered(self) -> "Estimate | None":
         """The same quantity among the rows outside the gap."""

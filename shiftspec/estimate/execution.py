@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from attrs import evolve, frozen
 
-from shiftspec.estimate.calling import SamplesOf, checked_law
+from shiftspec.estimate.calling import SamplesOf, as_lender, checked_law
 from shiftspec.estimate.completions import Completions, as_they_are, with_unknowns
 from shiftspec.estimate.partition import Partition, partition
 from shiftspec.estimate.registry import Choice, PluginFault, Registry
@@ -16,6 +16,7 @@ from shiftspec.estimate.reshaping import (
     has_sharp_bounds,
     last_factor,
     simplified,
+    unmixed_last,
     widened,
     without_slack,
 )
@@ -24,9 +25,9 @@ from shiftspec.language.expr import Expr, base_variables, op
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Factor, Slack
 from shiftspec.law.borrowing import Uncovered, Unsupported
+from shiftspec.law.joining import joined
 from shiftspec.law.sample import Law, Mixture, Only, Sample, Worlds, normalised
 from shiftspec.law.unseen import is_unknown
-from shiftspec.learn.fitting import as_sample
 from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import Plan, Reweight, Setting, Step, Take, Unmix
 from shiftspec.plugin import Unreachable
@@ -119,8 +120,12 @@ class Executor:
             return self.samples[step.sample]
         if isinstance(step.origin, Plan):
             if step.origin not in self.views:
-                self.views[step.origin] = as_sample(SamplesOf(self).law(step.origin))
+                self.views[step.origin] = as_lender(SamplesOf(self).law(evolve(step.origin, lends=True)))
             return self.views[step.origin]
+        if len(names := self.able_to_lend(step)) > 1:
+            if names not in self.views:
+                self.views[names] = joined([self.samples[name] for name in names])
+            return self.views[names]
         blank = set(self.blank.get(step.origin, ())) - set(step.complete)
         derived = tuple(e for e in (*step.factor.variables, *step.keep) if blank & set(base_variables([e])))
         key = step.origin, step.complete, derived
@@ -130,6 +135,19 @@ class Executor:
                 sample = sample.subset(~sample.rows.blank_in(step.complete))
             self.views[key] = with_unknowns(sample, derived, blank)
         return self.views[key]
+
+    def able_to_lend(self, step: Take) -> tuple[str, ...]:
+        """Samples that were selected in different ways agree on a factor that is given all of those ways."""
+        able = {
+            seen.name: set(seen.variables)
+            for seen in self.setting.observations
+            if seen.role == step.role
+            and seen.name in self.drawn
+            and not seen.blank
+            and set(seen.selected_on) <= set(step.factor.given)
+        }
+        own = able.get(step.origin) if step.assumption and isinstance(step.origin, str) else None
+        return tuple(name for name, shown in able.items() if own and own <= shown)
 
     def lender(self, step: Take) -> Sample:
         """Rows outside an assumption's `where` say nothing about the target."""
@@ -148,7 +166,7 @@ class Executor:
         return choice
 
     def prepared(self, plan: Plan) -> tuple[Plan, bool]:
-        return simplified(widened(plan, self.tests))
+        return simplified(unmixed_last(widened(plan, self.tests)))
 
     def fit(
         self, plan: Plan, choice: Choice | None = None, with_fringe: bool = False, patch: Plan | None = None

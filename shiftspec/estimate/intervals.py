@@ -13,7 +13,14 @@ import numpy as np
 from attrs import evolve, frozen
 
 from shiftspec.estimate.extremes import Point
-from shiftspec.estimate.unseen_rows import beyond_seen, fewest_rows, is_paired, is_wide, worst_row
+from shiftspec.estimate.unseen_rows import (
+    beyond_seen,
+    fewest_rows,
+    is_paired,
+    is_wide,
+    unseen_classes,
+    worst_row,
+)
 from shiftspec.findings import Ends
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.expr import Curve, Expr, Op, Variable
@@ -151,13 +158,14 @@ def spread_of(point: Point, unseen: float = 0.0, outcomes: Set[Variable] = froze
         is_fragile = bool(max(seen[0] for seen in pulls) ** 2 > variance / 3)
     low, high = map(float, limits(point.quantity))
     down, up = steps.tolist()
+    lower, higher = np.add(_uncorrected(influence.correction, variance), unseen_classes(point)).tolist()
     spread = Spread(
         point.value,
         (low, high),
         variance,
         freedom,
         (down, up),
-        drift=_uncorrected(influence.correction, variance),
+        drift=(lower, higher),
         reach=_reach(point),
         is_fragile=is_fragile,
         is_additive=influence.is_additive,

@@ -43,6 +43,40 @@ def without_slack(plan: Plan) -> Plan:
     return evolve(plan, steps=(*plan.steps[:-1], last))
 
 
+def unmixed_last(plan: Plan) -> Plan:
+    """A lender that shows only a signal of the hidden values lends the signal, which is unmixed afterwards.
+
+    Unmixed first, its rows would have negative weights, and no model can be fitted to those.
+    """
+    last = plan.steps[-1]
+    if not isinstance(last, Take) or not isinstance(last.origin, Plan) or last.slack or len(plan.steps) < 2:
+        return plan
+    inner, *others = last.origin.steps
+    if others or not isinstance(inner, Unmix) or not inner.has_one_channel:
+        return plan
+    equation, hidden = inner.equations[0], set(inner.hidden)
+    seen, *others = equation.seen.steps
+    kept = tuple(expr for expr in plan.keep if expr not in hidden)
+    if (
+        others
+        or not isinstance(seen, Take)
+        or not hidden <= set(last.factor.of)
+        or hidden & set(base_variables(kept))
+    ):
+        return plan
+    of, keep = (*equation.signal, *(e for e in last.factor.of if e not in hidden)), (*equation.signal, *kept)
+    lent = evolve(
+        last,
+        factor=Factor(of, last.factor.given),
+        origin=seen.origin,
+        complete=seen.complete,
+        keep=keep,
+        shown=seen.shown,
+    )
+    borrowing = evolve(equation, seen=evolve(plan, steps=(*plan.steps[:-1], lent), keep=keep))
+    return evolve(plan, steps=(Unmix(inner.hidden, kept, (borrowing,), Factor(plan.keep), plan.keep),))
+
+
 def simplified(plan: Plan) -> tuple[Plan, bool]:
     """Reweighting a sample, then borrowing the rest from that same sample, is reweighting its whole rows.
 
@@ -112,8 +146,9 @@ def widened(plan: Plan, tests: tuple[Expr, ...]) -> Plan:
 
 
 def has_sharp_bounds(plan: Plan) -> bool:
-    """Slack is bounded exactly unless it is in a channel, or both sides of its factor are real."""
-    last = plan.steps[-1].factor
-    has_finite_side = any(all(e.type.finite for e in side) for side in (last.of, last.given))
+    """Slack is bounded exactly, except in a channel, beside a lender's blanks, or with both sides real."""
+    last = plan.steps[-1]
+    has_finite_side = any(all(e.type.finite for e in side) for side in (last.factor.of, last.factor.given))
+    beside_blanks = isinstance(last, Take) and last.role != plan.role and bool(last.complete)
     in_channel = any(isinstance(s, Unmix) and s.equations[0].channel.has_slack for s in plan.steps)
-    return not plan.has_slack or (has_finite_side and not in_channel)
+    return not plan.has_slack or (has_finite_side and not in_channel and not beside_blanks)

@@ -21,7 +21,8 @@ def _sample_of(table: StatedFactor, setting: Setting) -> Sample:
     """A counted table is a sample of that many rows; rounding makes it worth a few less."""
     rows = Rows(table.rows.columns, table.rows.weight.astype(float))
     slices, count = rows.groups(table.observation.selected_on)
-    sizes = np.full(count, np.inf)
+    own = next(domain for domain in setting.domains if domain.role == table.observation.role)
+    sizes = np.full(count, float(own.size) if table.law and own.size else np.inf)
     for domain, fact in counted_facts(setting):
         stated = evolve(fact, quantity=expanded(fact.quantity, setting.spec.models))
         if domain.role == table.observation.role and stated in table.facts:

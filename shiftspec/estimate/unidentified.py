@@ -25,10 +25,11 @@ from shiftspec.identify.questions import Question
 from shiftspec.identify.repairs import repairs_for
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.diagnostics import listing
-from shiftspec.language.expr import Expr, tests_in, walk
+from shiftspec.language.expr import Expr, base_variables, tests_in, walk
 from shiftspec.language.printing import show
 from shiftspec.law.rows import Array, Rows, merged, share
 from shiftspec.metrics.curves import Undefined
+from shiftspec.plan import variables_of
 
 if TYPE_CHECKING:
     from shiftspec.estimate.answers import Answerer
@@ -129,11 +130,13 @@ def as_bounds(
         )
     least, most = map(float, limits(found.quantity))
     blind = (found.gap or 0) > 1 - 1e-9 or (found.bounds[0] <= least and found.bounds[1] >= most)
+    unused = (e for a in judge.setting.assumptions if a not in why.uses for e in variables_of(a))
+    could_narrow = not blind and not judge.setting.outcomes.isdisjoint(base_variables(unused))
     finding = (Impossible if blind else Bounded)(
         listing(causes_) or "part of it is unknown",
         why,
         found.bounds,
-        found.sharp,
+        False if could_narrow else found.sharp,
         worlds,
         tuple(repairs),
         shown,

@@ -7,17 +7,18 @@ import numpy as np
 
 from shiftspec.estimate.extremes import Point
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Curve, Expr, Mean, Term, Variable, base_variables, op, walk
+from shiftspec.language.expr import Curve, Expr, Mean, Op, Term, Variable, base_variables, op, terms, walk
 from shiftspec.law.rows import Array, Rows, chunks, crossed, every_combination
 from shiftspec.law.sample import Law, rows_meeting
 from shiftspec.metrics.curves import CURVES
-from shiftspec.metrics.measure import conditions_of, score_order, weights_by_score
+from shiftspec.metrics.measure import arithmetic_parts, conditions_of, score_order, weights_by_score
 
 UNSEEN_ROW = 0.5  # of the worst row possible, when the sample's own spread suggests a milder one
 WORST_SEEN, BEYOND_SEEN, UPSETS = 0.7, 1.2, (0.65, 0.5)  # set by simulation
 FEW_ROWS, FADING = 200, 0.2  # likewise
 WIDEST_SCORED = 2.5  # no row is likely to reach the far end of a range wider than this
 VALUES_TRIED = 5000
+ROWS_TO_RULE_OUT = 300  # for each class: then an unseen one has under a hundredth of an even share
 
 
 def is_wide(term: Term) -> bool:
@@ -180,3 +181,19 @@ def beyond_seen(point: Point, pulls: Array) -> float:
     rows = min(fewest_rows(law, term, False) for term, law in point.laws.items())
     trust = min((FEW_ROWS / max(rows, 1)) ** FADING, 1.2)
     return max(worst, BEYOND_SEEN * trust * heaviness / (1 - heaviness) * float(pulls[1]))
+
+
+def unseen_classes(point: Point) -> tuple[float, float]:
+    """Down and up. An average leaves out a class with no rows, which may only be rare, and score 0 or 1."""
+    values, slopes, found = point.measured.values, point.measured.sensitivities(), np.zeros(2)
+    for part in arithmetic_parts(point.quantity):
+        if isinstance(part, Op) and part.name == "average" and part in values:
+            seen = [arg for arg in part.args if arg in values]
+            wanted = terms(part)
+            shared = tuple(c for c in wanted[0].given if all(c in term.given for term in wanted))
+            if len(seen) < len(part.args) and rows_meeting(
+                point.laws[wanted[0]], shared
+            ) < ROWS_TO_RULE_OUT * len(part.args):
+                moves = slopes[part] * (1 - len(seen) / len(part.args)) * (np.arange(2) - float(values[part]))
+                found += -moves.min(), moves.max()
+    return float(found[0]), float(found[1])

@@ -92,28 +92,29 @@ class Deriver:
                 supplies[bit].append(known)
         reachable = self.reachable(settled, knowns)
         order, alike = count(), Counter[tuple[bool, int]]()
-        fewest: dict[tuple[int, int], int] = {}  # steps taken to each state; to a goal of 0, in a whole proof
+        cheapest: dict[tuple[int, int], float] = {}  # the way to each state; to a goal of 0, a whole proof
         queue: list[tuple[tuple[int, int, int, int], int, tuple[Use, ...], int]] = [
             ((0, 0, 0, 0), goal, (), 0)
         ]
-        while queue and len(fewest) < MOST_STATES:
+        while queue and len(cheapest) < MOST_STATES:
             (weak, *_), goal, steps, uses = heapq.heappop(queue)
             goal = nodes.essential(goal & ~settled, self.known_only, given)
+            cost = round(sum(use.known.cost for use in steps), 6)
             # More of a kind would crowd out what other assumptions give.
             is_crowded = alike[bool(weak), uses] >= MOST_ALIKE * (1 if weak else 2)
-            if is_crowded and (weak or len(steps) + bool(goal) >= fewest[0, uses]):
+            if is_crowded and (weak or cost + bool(goal) >= cheapest[0, uses]):
                 continue
             state = goal, uses if self.exhaustive or not goal else 0
             if not goal:
                 alike[bool(weak), uses] += 1
                 if not weak:
-                    fewest[state] = min(len(steps), fewest.get(state, len(steps)))
+                    cheapest[state] = min(cost, cheapest.get(state, cost))
                 yield Derivation(uses, steps[::-1], given)
                 continue
-            is_known = state in fewest and (fewest[state] <= len(steps) or not self.exhaustive)
+            is_known = state in cheapest and (cheapest[state] <= cost or not self.exhaustive)
             if is_known or not within(goal, reachable):
                 continue
-            fewest[state] = len(steps)
+            cheapest[state] = cost
             moves: list[tuple[int, Use | None]] = []
             for known in dict.fromkeys(known for bit in bits(goal) for known in supplies[bit]):
                 moves += [
@@ -149,3 +150,7 @@ class Deriver:
 
 def conditions_of(proof: Derivation) -> tuple[str, ...]:
     return tuple(dict.fromkeys(condition for use in proof.steps for condition in use.known.conditions))
+
+
+def weaknesses_of(proof: Derivation) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(use.known.weakness for use in proof.steps if use.known.weakness))

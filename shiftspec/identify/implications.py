@@ -29,9 +29,10 @@ MOST_OF_A_KIND = 40
 @frozen
 class Implication:
     """`same`: two samples agree on the factor. `mixture`: the second's law of `factor.of` is a mixture of the
-    first's over `other`. `apart`: in the first sample, `factor.of` is independent of `other`."""
+    first's over `other`. `fitted`: the same, where only a fit can find that mixture. `apart`: in the first
+    sample, `factor.of` is independent of `other`."""
 
-    kind: Literal["same", "mixture", "apart"]
+    kind: Literal["same", "mixture", "fitted", "apart"]
     factor: Factor
     other: tuple[Expr, ...]
     steps: tuple[Take, ...]
@@ -43,9 +44,7 @@ class Implication:
 
 def _between(planner: Planner, lent: Known, seen: Known) -> Implication | None:
     nodes = planner.nodes
-    if not (
-        isinstance(lent.step, Take) and isinstance(seen.step, Take) and isinstance(lent.step.origin, str)
-    ):
+    if not (isinstance(lent.step, Take) and isinstance(seen.step, Take)):
         return None
     shared, hidden = lent.whole & seen.whole, nodes.essential(lent.given & ~seen.whole)
     given = lent.given & seen.whole | seen.given
@@ -72,10 +71,13 @@ def _between(planner: Planner, lent: Known, seen: Known) -> Implication | None:
         return None  # only the factor's own side can be tested through its blanks
     outputs = nodes.of(model.output for model in planner.setting.spec.models.values())
     strata = nodes.essential(given, known_only=False)
-    if hidden and not all(expr.type.finite for expr in nodes.named(hidden | strata)):
+    # One sample, reweighted for its blanks, is still rows to test.
+    is_rows = isinstance(origin := lent.step.origin, str) or (len(origin.samples) == 1 and not lent.weakness)
+    is_counted = is_rows and all(expr.type.finite for expr in nodes.named(hidden | strata))
+    if not (is_rows or hidden) or (hidden and not is_counted and lent.weakness):
         return None
     return Implication(
-        "mixture" if hidden else "same",
+        "same" if not hidden else "mixture" if is_counted else "fitted",
         Factor(nodes.named(of), nodes.named(strata)),
         nodes.named(hidden),
         (lent.step, seen.step),

@@ -6,7 +6,7 @@ from itertools import islice
 
 from attrs import evolve
 
-from shiftspec.identify.derive import NOTHING, Derivation, Deriver, Known, conditions_of
+from shiftspec.identify.derive import NOTHING, Derivation, Deriver, Known, conditions_of, weaknesses_of
 from shiftspec.identify.graph import AssumptionGraph
 from shiftspec.identify.nodes import bits, pinned_by, within
 from shiftspec.identify.unmixing import Unmixings
@@ -100,13 +100,14 @@ class Knowledge:
         assumption = next(iter(self.graph.assumptions(axiom.uses)), None)
         label = f"`{assumption.name}`" if assumption else "the model's inputs"
         names = nodes.named(nodes.essential(given, known_only=False))
-        slack = axiom.slack
+        # If the blank rows' law is within a slack of the others', so is that of all rows together.
+        slack = axiom.slack or donor.slack
         if slack and not within(axiom.whole, nodes.fixed(whole)):
             slack = slack.merged
         where = None if self.graph.applies(axiom, self.context) else axiom.where
         weakness = (
             f"the slack in {label}"
-            if slack
+            if axiom.slack
             else f"{label} holds only where {show(where)}"
             if where
             else donor.weakness
@@ -116,8 +117,8 @@ class Knowledge:
             weakness = f"support gap: {borrower} can have values of {show_all(names)} that {lender} cannot"
         if donor.weakness and (
             given != nodes.computable(given) & given
-            or within(nodes.of(setting.outcomes) & donor.whole, given)
-            or donor.slack
+            or within(nodes.of([*setting.outcomes, *setting.blank]) & donor.whole, given)
+            or (donor.slack and (axiom.slack or not within(donor.given, nodes.fixed(axiom.given))))
         ):
             return  # blanks can be bounded only in what is borrowed, not in what it is conditioned on
         if self.loose or not weakness:
@@ -253,7 +254,7 @@ class Knowledge:
         return knowns
 
     def as_known(self, proof: Derivation, of: int, given: int) -> Known:
-        weakness = next((use.known.weakness for use in proof.steps if use.known.weakness), "")
+        weakness = next(iter(weaknesses_of(proof)), "")
         return Known(
             of | given,
             given,

@@ -6,7 +6,7 @@ from itertools import product
 
 from attrs import evolve, frozen
 
-from shiftspec.identify.derive import Derivation, conditions_of
+from shiftspec.identify.derive import Derivation, conditions_of, weaknesses_of
 from shiftspec.identify.graph import ROLES, AssumptionGraph
 from shiftspec.identify.knowledge import Knowledge
 from shiftspec.identify.nodes import within
@@ -123,7 +123,7 @@ class Planner:
         ]
         goal, given = self.joint_need(wanted)
         ways = self.ways(wanted[0].role, *((goal | given, 0) if whole else (goal, given)), shared, loose)
-        distinct = {proof.uses: (proof, plan) for proof, plan in reversed(ways)}
+        distinct = {(proof.uses, weaknesses_of(proof)): (proof, plan) for proof, plan in reversed(ways)}
         return sorted(distinct.values(), key=lambda way: way[0].cost)
 
     def candidates(self, quantity: Expr, loose: bool, whole: bool) -> Iterator[Route]:
@@ -144,18 +144,11 @@ class Planner:
                     {term: plan for group, (_, plan) in zip(groups, chosen, strict=True) for term in group},
                     self.graph.assumptions(uses),
                     tuple(dict.fromkeys(c for proof, _ in chosen for c in conditions_of(proof))),
-                    tuple(
-                        dict.fromkeys(
-                            use.known.weakness
-                            for proof, _ in chosen
-                            for use in proof.steps
-                            if use.known.weakness
-                        )
-                    ),
+                    tuple(dict.fromkeys(w for proof, _ in chosen for w in weaknesses_of(proof))),
                 )
 
     def routes(self, quantity: Expr, loose: bool = False, whole: bool = False) -> list[Route]:
-        """Best first. Each later one rests on assumptions that no earlier one makes do with part of.
+        """Best first. A later one needs more assumptions than an earlier one only to be rid of its weakness.
 
         `loose` admits routes that only bound the quantity. `whole` asks for joint laws where conditional ones
         would do.
@@ -168,7 +161,9 @@ class Planner:
         kept: list[Route] = []
         for route in sorted(found, key=lambda route: (len(route.weaknesses), len(route.uses))):
             if not any(
-                other.uses == route.uses or (other.uses and set(other.uses) <= set(route.uses))
+                set(other.uses) <= set(route.uses)
+                and set(other.weaknesses) <= set(route.weaknesses)
+                and (other.uses or not route.uses)
                 for other in kept
             ):
                 kept.append(route)

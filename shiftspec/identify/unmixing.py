@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-from shiftspec.identify.derive import NOTHING, Derivation, Known, Use, conditions_of
+from shiftspec.identify.derive import NOTHING, Derivation, Known, Use, conditions_of, weaknesses_of
 from shiftspec.identify.nodes import bits, pinned_by, within
 from shiftspec.identify.rank import separates
 from shiftspec.language.printing import show_all
@@ -123,15 +123,7 @@ class Unmixings:
             if nodes.capacity(hidden) < float("inf")
             else f"completeness: different laws of {names} give different laws of {signals}{inside}"
         )
-        weakness = next(
-            (
-                use.known.weakness
-                for _, channel, _ in equations
-                for use in channel.steps
-                if use.known.weakness
-            ),
-            "",
-        )
+        weakness = next((found for _, channel, _ in equations for found in weaknesses_of(channel)), "")
         return Known(
             nodes.computable(hidden | strata | equations[0][0]),
             given,

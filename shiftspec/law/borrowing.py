@@ -7,6 +7,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from shiftspec.language.expr import Expr
+from shiftspec.language.printing import show_all
 from shiftspec.language.spec import Slack
 from shiftspec.law.cells import cells_for
 from shiftspec.law.rows import (
@@ -23,6 +24,7 @@ from shiftspec.law.sample import Evidence, Influence, Law, Sample
 from shiftspec.law.slack import within_slack, worth
 
 MOST_OUTCOMES = 1000
+MOST_NEGATIVE = 0.01  # of a law's mass; dropping more would bias it
 
 
 class Uncovered(Exception):
@@ -31,6 +33,15 @@ class Uncovered(Exception):
 
 class Unsupported(Uncovered):
     """The plan holds, but not this way of carrying it out: so no claim is `impossible` for this reason."""
+
+
+def unsigned(law: Law) -> Law:
+    """A corrected law can have negative weights. Means allow that, but fits and slack do not."""
+    if (negative := -np.minimum(law.rows.weight, 0).sum()) > MOST_NEGATIVE * law.rows.weight.sum():
+        raise Unsupported(
+            f"the law of {show_all(law.rows.columns)} is needed row by row, and known only in sum"
+        )
+    return law.reweighted(np.maximum(law.rows.weight, 0), law.pullback) if negative else law
 
 
 def outcomes_of(donor: Rows, exprs: Sequence[Expr]) -> tuple[Rows, Array]:

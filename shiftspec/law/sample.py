@@ -140,7 +140,14 @@ class Influence:
     def largest(self) -> list[Array]:
         """The strongest pulls of single rows on the estimate, in falling order: down, and up."""
         pulls = np.concatenate(
-            [[0.0], *(slopes * s.weight / s.count for s, slopes in self.slopes.items() if not s.exact)]
+            [
+                [0.0],
+                *(
+                    slopes * s.weight / np.maximum(s.count, 1)
+                    for s, slopes in self.slopes.items()
+                    if not s.exact
+                ),
+            ]
         )
         few = math.isqrt(int(np.count_nonzero(pulls)) // 2) + 1
         return [np.maximum(-np.sort(np.partition(side, few - 1)[:few]), 0) for side in (pulls, -pulls)]

@@ -48,9 +48,10 @@ def calibrated(
     outputs = [hint for hint in hints if not hint.type.vector and hint.type.limits != (0, 1)][:3]
 
     def misses(rows: Rows, part: Array | slice, features: Array) -> Array:
-        """Each model's expected error. A loss bends with it, however many variables make it up."""
-        predicted = np.array([rows[output][part] for output in outputs]).reshape(-1, features.shape[1])
-        return np.asarray(np.nan_to_num(np.abs(basis.regressions[0].margins(features) - predicted)))
+        """The expected error of each model, and of the mean. A loss bends with it, as a variance does."""
+        first = basis.regressions[0]
+        predicted = [np.full(features.shape[1], first.shift), *(rows[output][part] for output in outputs)]
+        return np.asarray(np.nan_to_num(np.abs(first.margins(features) - np.array(predicted))))
 
     usual = np.sqrt((misses(donor.rows, training.chosen[0], training.features) ** 2).mean(axis=1)) + 1e-300
 

@@ -41,11 +41,14 @@ def as_sample(law: Law) -> Sample:
         if evidence.sample.rows is law.rows:
             return evidence.sample
     weight = np.maximum(law.rows.weight, 0)
-    size = min(sum(e.sample.size for e in law.evidence) or 1e4, 1e7)
+    sizes = (e.sample.effective_size(e.importance, by_cluster=True) for e in law.evidence)
+    size = float(np.clip(min(sizes, default=1e4), 1, 1e7))
     weight = weight * size / weight.sum()
     count = np.maximum(weight, 1) if len(weight) < size / 2 else np.ones(len(weight))
+    squares = weight**2 / count
+    squares *= max(1, size / squares.sum())  # more rows than the evidence has are no surer than it is
     name = next((evidence.sample.name for evidence in law.evidence), "")
-    return Sample(name, law.rows.weighted(weight), count, weight**2 / count, origin=law)
+    return Sample(name, law.rows.weighted(weight), count, squares, origin=law)
 
 
 @frozen(eq=False, slots=False)
