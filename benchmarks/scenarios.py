@@ -266,6 +266,28 @@ def stratified_label_shift(random, size, is_target):
     }
 
 
+def thin_strata_drifted(random, size, is_target):
+    """Ten rows to a site at the smallest size, and odds that have tripled in every one."""
+    site = random.integers(0, 20, size)
+    margin = site / 10 - 2
+    return {
+        "site": site,
+        "score": expit(margin + 0.7),
+        "y": coin(random, expit(margin + is_target * np.log(3))),
+    }
+
+
+def second_cause(random, size, is_target):
+    """`z` sways the outcome, and which source rows have one, and has the same law in both domains."""
+    x, z = random.normal(size=(size, 1)) + 0.6 * is_target, random.normal(size=size)
+    y = coin(random, expit(1.2 * (x[:, 0] + z) - 0.5))
+    return columns(x, z=z, score=expit(x[:, 0] - 0.5), y=y)
+
+
+def by_a_reference(rows, random):
+    return unlabelled(rows, random) | {"recorded": coin(random, np.where(rows["y"], 0.9, 0.05))}
+
+
 def smooth_label_shift(random, size, is_target):
     age = random.normal(size=size) + 0.3 * is_target
     y = coin(random, expit(-1 + 1.5 * np.sin(2 * age) + (age > 0.5) if is_target else age - 0.5))
@@ -489,6 +511,13 @@ SCENARIOS = {
     "slack in odds": Scenario(
         drifted_odds, **with_assumption(3, "invariant P(y | x0, x1, x2) within odds 1.5"), bounded=True
     ),
+    "slack in thin strata": Scenario(
+        thin_strata_drifted,
+        "invariant P(y | site) within odds 3",
+        "variable site: category",
+        inputs="site",
+        bounded=True,
+    ),
     "slack in label shift": Scenario(drifted_scores, f"{SCORES} within ratio 1.3", bounded=True),
     "finite strata": Scenario(finite_strata, "invariant P(y, score | site)", "variable site: category"),
     "chain": Scenario(
@@ -567,6 +596,21 @@ SCENARIOS = {
         "independent(recorded, score | y) for new",
         "variable recorded: binary",
         target="P(recorded = 1 | y = 1) = 0.9; P(recorded = 1 | y = 0) = 0.05",
+    ),
+    "design: blanks in the source": Scenario(
+        second_cause,
+        "invariant P(y | x0)\nmissing y at random given z for old",
+        "variable x0, z: real",
+        inputs="x0",
+        sample_source=verified_with(lambda r: 0.3 + 0.6 * expit(2 * r["z"])),
+    ),
+    "design: reference in the source": Scenario(
+        second_cause,
+        "invariant P(y | x0)\nindependent(recorded, x0 | y) for old",
+        "variable x0: real\nvariable recorded: binary",
+        inputs="x0",
+        source="P(recorded = 1 | y = 1) = 0.9; P(recorded = 1 | y = 0) = 0.05",
+        sample_source=by_a_reference,
     ),
     "design: published table": Published(
         linear(), **with_assumption(3, "invariant P(y | x0, x1, x2)\ntilted by x0, x1, x2")

@@ -15,7 +15,7 @@ from shiftspec.law.sample import Influence, Law
 
 CUTS = 0.1, 0.3, 0.5, 0.7, 0.9
 # A smooth fit misses a share by a little at any size, and by more where it is held at the edge in few rows.
-ROUGHNESS, FEW_ROWS = 0.03, 1.0
+ROUGHNESS, FEW_ROWS = 0.02, 0.6
 
 
 @frozen(eq=False, slots=False)

@@ -119,9 +119,13 @@ def _on_facts(planner: Planner, routes: Sequence[Route]) -> list[Route]:
     return [route for route in routes if all(set(plan.samples) <= stated for plan in route.distinct_plans)]
 
 
+def _is_tilted(setting: Setting) -> bool:
+    return any(isinstance(assumption.body, Tilt) for assumption in setting.assumptions)
+
+
 def _beyond_search(setting: Setting, on_facts: Sequence[Route]) -> tuple[Route, Number] | None:
     """A formula can say more than a program, which holds no tilt and only a few points of a law."""
-    if any(d.laws for d in setting.domains) or any(isinstance(a.body, Tilt) for a in setting.assumptions):
+    if any(d.laws for d in setting.domains) or _is_tilted(setting):
         for route in on_facts:
             with suppress(Undefined):
                 if (value := along_route(route, setting)) is not None:
@@ -137,7 +141,8 @@ def one_value(
     routes = planner.routes(quantity)
     on_facts = _on_facts(planner, routes)
     spoken = roots(e for s in statements_of(setting) if isinstance(s, Stated) for e in mentions(s))
-    if routes and not on_facts and not set(base_variables([simpler.quantity])) <= spoken:
+    on_rows = routes or (_is_tilted(setting) and planner.routes(quantity, loose=True))
+    if on_rows and not on_facts and not set(base_variables([simpler.quantity])) <= spoken:
         return None
     if not on_facts and (margin := by_margin(planner, simpler.quantity)) and margin.low < margin.high:
         return None
