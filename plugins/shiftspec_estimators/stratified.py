@@ -32,7 +32,7 @@ THINNEST = 0.5
 
 
 def _prior_rows(chances: Array, sizes: Array, overall: Array) -> float:
-    """The more alike the cells are, the more the others say about each (Kleinman, 1973)."""
+    """The more alike the cells are, the more the others say about each."""
     seen, spread = sizes > 0, float(overall @ (1 - overall))
     excess = sizes @ ((chances - overall) ** 2).sum(axis=1) / max(spread, 1e-12) - seen.sum() + 1
     return float(np.clip((sizes[seen] - 1).sum() / max(excess, 1e-12) - 1, *PRIOR_ROWS))

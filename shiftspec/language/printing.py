@@ -4,7 +4,19 @@ from collections.abc import Iterable
 from datetime import date, timedelta
 from fractions import Fraction
 
-from shiftspec.language.expr import BLANK, COMPARISONS, Const, Curve, Expr, Mean, Metric, Number, Op, Variable
+from shiftspec.language.expr import (
+    BLANK,
+    COMPARISONS,
+    Const,
+    Curve,
+    Expr,
+    Mean,
+    Metric,
+    Number,
+    Op,
+    Variable,
+    base_variables,
+)
 
 _BINDING = {
     "if": 0,
@@ -101,6 +113,8 @@ def _operation(expr: Op, binding: int) -> str:
             return show(args[0], 9)
         case "bins":
             return f"bins({show_all(args[:2])})"
+        case "max" if len(args) > 2 and isinstance(first := args[0], Op) and first.name == "component":
+            return f"confidence({show_all(base_variables(args))})"
         case "month" | "week" | "year":
             return f"{expr.name}({show(args[0])})"
     if expr.name in _BINDING:
