@@ -66,7 +66,7 @@ class LinearProgram:
         for given in cells(step.factor.given):
             inside = sample.rows.mask(given)
             if (mass := sample.weight[inside].sum()) > 0:
-                count = sample.effective_size(inside * 1.0)
+                count = sample.effective_size(inside * 1.0, by_cluster=True)
                 for event in filter(None, cells(step.factor.of)):
                     yield Tally(
                         step.role,

@@ -1,6 +1,7 @@
 """Claims that no formula covers: the samples become counted facts, and the spec's own solver bounds them."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import partial
@@ -77,8 +78,11 @@ def _steps(
 def _as_facts(tallies: Sequence[Tally], domain: Domain) -> Domain:
     facts = []
     slices: dict[tuple[object, ...], list[Tally]] = {}
+    repeats = Counter[object]()  # two samples can count the same events
     for tally in (tally for tally in tallies if tally.role == domain.role):
-        slices.setdefault((tally.given, tally.count, tuple(base_variables(tally.event))), []).append(tally)
+        repeats[cell := (tally.given, tally.event, tally.count)] += 1
+        key = tally.given, tally.count, tuple(base_variables(tally.event)), repeats[cell]
+        slices.setdefault(key, []).append(tally)
     for part in slices.values():
         shares = [Fraction(tally.share).limit_denominator(10**7) for tally in part]
         shares[shares.index(max(shares))] += 1 - sum(shares)
