@@ -69,6 +69,10 @@ class Setting:
         return evolve(self, assumptions=tuple(a for a in self.assumptions if a not in dropped))
 
 
+def shaped_a_model(spec: Spec, seen: Observation) -> bool:
+    return any(model.fitted_on == seen.name for model in spec.models.values())
+
+
 def setting_for(spec: Spec, target: Domain, observations: Iterable[Observation]) -> Setting:
     names = {None, target.name, spec.source and spec.source.name}
     samples = {design.name for domain in (spec.source, target) if domain for design in domain.samples}

@@ -243,3 +243,30 @@ def test_label_shift_is_tested_where_nothing_can_be_counted(name, distort):
     assert run(text, **data).assumptions[0].status == "not_rejected"
     data["new"]["score"] = distort(data["new"]["score"])
     assert run(text, **data).claims[0].verdict == "refuted"
+
+
+def test_real_strata_never_stand_in_for_a_signal_that_says_nothing():
+    def rows(random, chances):
+        age = random.normal(size=5000)
+        y = coin(random, chances(age))
+        return {"age": age, "y": y, "score": expit(random.normal(size=5000) + age)}
+
+    for random in map(np.random.default_rng, range(6)):
+        old, new = rows(random, lambda age: expit(2 * age)), rows(random, lambda age: expit(age - 2))
+        (answer,) = run(
+            f"{HEAD}variable age: real; assume invariant P(score | y, age); claim prevalence",
+            old=old,
+            new=unlabelled(new, random),
+        ).claims
+        assert covers(answer, new["y"].mean())
+
+
+def test_two_samples_of_one_size_are_two_counts():
+    a = np.arange(4000) % 4 == 0
+    (answer,) = run(
+        "variable y, a, b: binary; claim P(y = 1)\n"
+        "target new { sample again {}; P(y = 1 | a = 1) in [0.8, 0.9]; P(y = 1 | a = 0) in [0.1, 0.2] }",
+        new={"a": a},
+        again={"a": a, "b": ~a},
+    ).claims
+    assert answer.bounds == pytest.approx((0.275, 0.375))

@@ -11,6 +11,7 @@ from shiftspec.plugin import Array, Law, Uncovered, on_simplex, quantiles, share
 # A share whose standard error is this part of its distance from 0 or 1 is not linear over its interval.
 WEAK = 0.12
 WIDEST_ERROR = 0.5  # of anything between 0 and 1
+LEAST, OTHERS_ROOM = 1e-7, 0.002
 
 
 @frozen(eq=False)
@@ -213,20 +214,31 @@ class Mix:
         covariance = self.solver @ (self.solver / np.maximum(self.scale, 1e-300) ** 2).T
         weak = np.flatnonzero(errors > WEAK * np.minimum(self.shares, 1 - self.shares))
         for value in weak[:1] if self.values == 2 else weak:
-            path = self.shares + np.outer(
-                np.linspace(0, 1, 401) - self.shares[value], covariance[value] / covariance[value, value]
-            )
-            others = np.maximum(path, 1e-6) * (np.arange(self.values) != value)
-            own = np.clip(path[:, value], 1e-6, 1 - 1e-6)
-            path = others * ((1 - own) / others.sum(axis=1))[:, None] + np.outer(
-                own, np.arange(self.values) == value
-            )
-            spread = self.noise[0][value] + path**2 @ self.noise[1][value]
-            centre = self.unconstrained[value] if 0 < self.unconstrained[value] < 1 else self.shares[value]
-            accepted = np.flatnonzero((own - centre) ** 2 <= z * z * spread)
-            yield from (
-                ((float(errors[value]), path[end]) for end in accepted[[0, -1]]) if len(accepted) else ()
-            )
+            for end in (0, 1):
+                near, far = self.shares[value], end
+                for _ in range(3):  # each pass narrows in on the last share accepted
+                    tried = np.linspace(near, far, 41)
+                    path = self.along(value, tried, covariance[value] / covariance[value, value])
+                    last = np.flatnonzero(self.accepts(path, value, z)).max(initial=0)
+                    near, far = tried[last], tried[min(last + 1, 40)]
+                yield float(errors[value]), path[last]
+
+    def along(self, value: int, tried: Array, direction: Array) -> Array:
+        """For each share tried for one value, those of all: the others follow as their errors do."""
+        is_own, own = np.arange(self.values) == value, np.clip(tried, LEAST, 1 - LEAST)
+        others = np.maximum(self.shares + np.outer(tried - self.shares[value], direction), LEAST) * ~is_own
+        return np.asarray(others * ((1 - own) / others.sum(axis=1))[:, None] + np.outer(own, is_own))
+
+    def accepts(self, path: Array, value: int, z: float) -> Array:
+        """One share cannot grow at the cost of others that are well known."""
+        spreads = self.noise[0] + path**2 @ self.noise[1].T
+        centre = self.unconstrained[value] if 0 < self.unconstrained[value] < 1 else self.shares[value]
+        others = np.delete(
+            (path - self.shares) ** 2 - (1.5 * z) ** 2 * spreads - OTHERS_ROOM**2, value, axis=1
+        )
+        return np.asarray(
+            ((path[:, value] - centre) ** 2 <= z * z * spreads[:, value]) & (others <= 0).all(axis=1)
+        )
 
 
 def together(mixes: Sequence[Mix], demand: Array) -> list[Mix]:

@@ -27,6 +27,14 @@ BORROWED_ROWS = 2
 NEARLY_SINGULAR = 0.12  # the standard error of a share
 
 
+def why_wide(step: Unmix) -> str:
+    signals = show_all(expr for equation in step.equations for expr in equation.signal)
+    return (
+        f"The equations are nearly singular: {signals} barely tells the values of "
+        f"{show_all(step.hidden)} apart in samples of this size, so the interval is wide."
+    )
+
+
 @frozen(eq=False, slots=False)
 class Remix:
     mixes: Sequence[Mix]
@@ -106,12 +114,8 @@ class Remix:
                 yield shares
 
     def notes(self, error: float, lacking: float, step: Unmix) -> Iterator[str]:
-        signals = show_all(expr for equation in step.equations for expr in equation.signal)
         if error > NEARLY_SINGULAR:
-            yield (
-                f"The equations are nearly singular: {signals} barely tells the values of "
-                f"{show_all(step.hidden)} apart in samples of this size, so the interval is wide."
-            )
+            yield why_wide(step)
         if lacking > 1e-9:
             yield (
                 f"{lacking:.1%} of the target is in strata where the source happens to lack a class; "

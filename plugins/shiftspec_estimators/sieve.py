@@ -17,16 +17,20 @@ from shiftspec.plugin import (
     as_sample,
     base_variables,
     regress,
+    share,
     show_all,
     weighted_quantiles,
     whitening,
     with_unmatched,
 )
+from shiftspec_estimators.remixing import why_wide
 from shiftspec_estimators.tilting import Tilt
 
 CAVEAT = "The density ratio of {} is fitted as a smooth function, which the interval takes to be rich enough."
 ROWS_FOR_NOISE = 30_000
 MOST_BREAKS, EDGE_ROWS = 6, 40
+FEWEST_EQUATIONS = 4
+NEARLY_SINGULAR = 0.2  # of a shift, that may go unseen
 
 
 def _spline(values: Array, knots: Array) -> Array:
@@ -95,7 +99,9 @@ def bent(columns: Array, like: Array, weight: Array, pieces: int, which: Array |
 class Solution:
     tilt: Tilt
     centred: Array  # the features of the rows seen, less their means
+    faint: Array  # see `Sieve.faint_tilts`
     unmatched: float = 0.0  # the part of the target that no row of the channel is like
+    misfit: float = 1.0  # how many times their variance the equations are missed by
 
 
 @frozen(eq=False)
@@ -136,20 +142,47 @@ class Sieve:
         noise = np.vstack(parts)
         return np.asarray(whitening(noise, np.ones(len(noise))) / np.sqrt(len(noise)))
 
+    def faint_tilts(self, hidden: Array, guesses: Array, strata: Array, equations: int) -> Array:
+        """For each column, a tilt of the channel's rows that the equations could fail to see.
+
+        Noise in many equations passes for information, and pulls the answer towards no shift: by a part
+        k / (k + z^2) of it, where z says how clearly the signal responds (Bound, Jaeger and Baker, 1995). The
+        shift is taken to be one standard deviation.
+        """
+        weight = np.abs(self.channel.rows.weight) / np.abs(self.channel.rows.weight).sum()
+        terms = np.column_stack([np.ones(len(strata)), strata])
+        solver = np.linalg.pinv((terms.T * weight) @ terms, rcond=1e-10)
+        hidden, guesses = (
+            own - terms @ (solver @ (terms.T @ (own.T * weight).T)) for own in (hidden, guesses)
+        )
+        scale = whitening(hidden, weight).T
+        shared = scale.T @ (hidden.T * weight) @ guesses @ scale
+        responses, axes = np.linalg.eigh(shared + shared.T)
+        explained = share(np.maximum(responses / 2, 0) ** 2, weight @ (guesses @ (scale @ axes)) ** 2)
+        clarity = min(self.channel.effective_size, 1e12) * explained / np.maximum(1 - explained, 1e-6)
+        each = max(equations / (len(axes) + 1), FEWEST_EQUATIONS)
+        return np.asarray(hidden @ (scale @ axes * each / (each + clarity)))
+
     def law(self, solution: Solution) -> Law:
-        found, seen = solution.tilt, self.seen
+        found, faint, seen, step = solution.tilt, solution.faint, self.seen, self.step
 
         def pullback(gradient: Array, influence: Influence) -> None:
             influence.is_additive |= bool(found.ratio.min() < 0)
             influence.unseen += found.undamped_variance(gradient)
+            influence.unseen += float(
+                (((found.base.rows.weight * found.slope * gradient) @ faint) ** 2).sum()
+            )
             prices = found.prices(gradient)
             # The features were fitted to the rows seen, and hide the spread of about one row each.
             weight, worths = np.abs(self.channel.rows.weight), found.features @ prices
             spread = np.average((worths - np.average(worths, weights=weight)) ** 2, weights=weight)
             influence.unseen += float(len(prices) * spread / seen.effective_size**2)
+            influence.unseen += float((solution.misfit**0.5 - 1) * spread / seen.effective_size)
             found.pull_base(gradient, prices, influence)
             seen.pull(solution.centred @ prices / seen.rows.weight.sum(), influence)
 
-        note = CAVEAT.format(show_all([*self.step.hidden, *self.step.strata]))
-        law = Law(found.rows(self.plan.keep), pullback, found.evidence, notes=(note,))
+        notes = [CAVEAT.format(show_all([*step.hidden, *step.strata]))]
+        if faint.std(axis=0).max(initial=0) > NEARLY_SINGULAR:
+            notes.append(why_wide(step))
+        law = Law(found.rows(self.plan.keep), pullback, found.evidence, notes=tuple(notes))
         return with_unmatched(law, solution.unmatched)

@@ -23,6 +23,8 @@ from shiftspec_estimators.tilting import Tilt, linear_tilt, tilt
 
 BEYOND = "support gap: the target's {} seems to reach past the source's"
 FITS_WELL = 0.05
+PIECES, MOST_TERMS, ROWS_FOR_A_TERM = (1, 2, 4, 8, 16), 30, 60
+USUAL_TILT = 0.7  # of the log ratio, for each standard deviation of a term
 END, MOST_AT_AN_END = 0.02, 0.2  # of the channel's rows, and of the target
 
 
@@ -30,14 +32,14 @@ def _crossed(terms: Array, places: Array) -> Array:
     return products(*(np.column_stack([np.ones(len(side)), side]) for side in (terms, places)))
 
 
-def _meets_all(sieve: Sieve, found: Tilt, wanted: Array, centred: Array) -> bool:
-    """Whether the spare equations are met too, within their noise (Hansen, 1982)."""
+def _misfit(sieve: Sieve, found: Tilt, wanted: Array, centred: Array) -> float:
+    """1 if the spare equations are met too, within their noise (Hansen, 1982); or else their mean square."""
     metric = sieve.precision(found.features, found.ratio, centred)
     misses = metric @ (wanted - (sieve.channel.rows.weight * found.ratio) @ found.features)
     response = metric @ found.response  # the tilt was not fitted in this metric, and could miss by less
     misses -= response @ np.linalg.lstsq(response, misses, rcond=1e-10)[0]
-    spare = len(metric) - found.basis.shape[1]
-    return spare <= 0 or quantiles.chi_square_tail(float(misses @ misses), spare) > FITS_WELL
+    spare, total = len(metric) - found.basis.shape[1], float(misses @ misses)
+    return 1 if spare <= 0 or quantiles.chi_square_tail(total, spare) > FITS_WELL else total / spare
 
 
 def _is_piled_at_an_end(found: Tilt, hidden: Sequence[Expr]) -> bool:
@@ -68,16 +70,23 @@ def of_numbers(sieve: Sieve, samples: Samples) -> Solution:
         wanted = seen.rows.weight @ theirs / seen.rows.weight.sum()
         if sieve.channel.effective_size < 2 * mine.shape[1]:
             raise Unsupported(f"the channel's sample has too few rows to unmix {show_all(step.hidden)}")
-        basis = basis @ whitening(basis, rows.weight).T
-        return (basis, mine, wanted, whitening(mine, rows.weight)), theirs - wanted
+        basis = basis[:, 1:] - np.average(basis[:, 1:], axis=0, weights=rows.weight)
+        basis = np.column_stack([np.ones(len(basis)), basis @ whitening(basis, rows.weight).T])
+        sureness = sum(1 / min(law.effective_size, 1e8) for law in (channel, seen)) ** -0.5
+        return (basis, mine, wanted, sureness * whitening(mine, rows.weight)), theirs - wanted
 
-    for equations, centred in map(system, (1, 2, 4)):
-        if _meets_all(sieve, found := tilt(channel, *equations), equations[2], centred):
+    for pieces in PIECES:
+        equations, centred = system(pieces)
+        # Left free, a tilt would chase the noise in a weak signal, and end on a narrow band of values.
+        found = tilt(channel, *equations, (np.arange(equations[0].shape[1]) > 0) / USUAL_TILT)
+        misfit, terms = _misfit(sieve, found, equations[2], centred), centred.shape[1]
+        if misfit == 1 or (pieces >= 4 and terms > min(MOST_TERMS, channel.effective_size / ROWS_FOR_A_TERM)):
             break
     if _is_piled_at_an_end(found, step.hidden):
         raise Uncovered(beyond)
     if tests := cuts_in(step.hidden, sieve.plan, [channel]):
         # A region's share can hide in detail that the signal smooths away, so it is left free.
-        equations, centred = system(3, *(rows[test] for test in tests))
+        equations, centred = system(max(3, pieces - 1), *(rows[test] for test in tests))
         found = linear_tilt(channel, found.ratio * rows.weight.sum() + 0.2, *equations)
-    return Solution(found, centred)
+    faint = sieve.faint_tilts(hidden, guesses[0].astype(np.float64), places(2)[0], centred.shape[1])
+    return Solution(found, centred, faint, misfit=misfit)

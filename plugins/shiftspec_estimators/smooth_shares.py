@@ -59,6 +59,11 @@ def _standardised(terms: list[Array], samples: list[Sample]) -> list[Array]:
     return [np.column_stack([np.ones(len(own)), (own - centre) @ scale]) for own in terms]
 
 
+def _beyond(values: Array, shares: Array, design: Array) -> Array:
+    """The strata's terms, then their products with what each value but the first has beyond its share."""
+    return products(np.column_stack([np.ones(len(shares)), (values - shares)[:, 1:]]), design)
+
+
 def _with_every_value(found: Tilt, codes: Array) -> Tilt:
     """A value whose share comes out negative gets a small one, so that every metric has a value."""
     weight = found.base.rows.weight
@@ -89,16 +94,21 @@ def of_levels(sieve: Sieve) -> Solution:
     floor, levels = 1 / np.sqrt(sample.size) / len(values), np.eye(len(values), dtype=bool)[codes]
     lifts = [(after + floor) / (before + floor) for after, before in zip(shares, priors, strict=True)]
     start = density_ratio(sample, seen, step.strata, seed).balanced * lifts[0][levels]
-    mine, theirs = map(products, guesses, designs)
+    # Only what the signal adds to the strata may speak for the shares, and a change of shares leaves the
+    # strata as they were. Otherwise the strata's own shape would seem to reveal the shares.
+    mine, theirs = map(_beyond, guesses, shares, designs)
+    basis = _beyond(levels, _posteriors(priors[0], lifts[0]), designs[0])
     wanted = seen.weight @ theirs / seen.weight.sum()
     theirs -= wanted
     metric = sieve.precision(mine, start, theirs)
     # Each value's overall share is free. Noise would make its bends wild, so they are drawn to the guess.
     damping = np.tile(np.arange(designs[0].shape[1]) > 0, len(values)) / USUAL_BEND
-    found = linear_tilt(sieve.channel, start, products(levels, designs[0]), mine, wanted, metric, damping)
+    found = linear_tilt(sieve.channel, start, basis, mine, wanted, metric, damping)
 
+    actual, expected = ((own - priors[0])[:, 1:] for own in (levels, informed[0]))
+    faint = sieve.faint_tilts(actual, expected, designs[0], len(wanted))
     # A value may have grown common in strata where the channel has no row of it.
     beyond = lifts[1] > (lifts[0] * levels).max(axis=0)
     unmatched = float(np.average((guesses[1] * beyond).sum(axis=1), weights=seen.weight))
     # Sampling error covers a little of that. The rest is at the far end of a trend, so it counts double.
-    return Solution(_with_every_value(found, codes), theirs, 2 * max(0, unmatched - floor))
+    return Solution(_with_every_value(found, codes), theirs, faint, 2 * max(0, unmatched - floor))

@@ -9,13 +9,13 @@ from shiftspec.plugin import (
     Array,
     Augmented,
     Conditional,
+    Factor,
     Law,
     Plan,
     Sample,
     Samples,
     Slack,
     Take,
-    Unsupported,
     Worlds,
     matched,
     outcomes_of,
@@ -24,7 +24,7 @@ from shiftspec.plugin import (
     show_all,
     with_unmatched,
 )
-from shiftspec_estimators.direct import whole_factor
+from shiftspec_estimators.direct import reweightings, whole_factor
 from shiftspec_estimators.shapes import is_small, not_one_factor, not_shared, two_sides
 
 PRIOR_ROWS = 1, 50  # the least and the most that other cells count for in one
@@ -38,35 +38,47 @@ def _prior_rows(chances: Array, sizes: Array, overall: Array) -> float:
     return float(np.clip((sizes[seen] - 1).sum() / max(excess, 1e-12) - 1, *PRIOR_ROWS))
 
 
-def _held_out(
-    fit: Conditional, donor: Sample, mine: Array, theirs: Array, chances: Array, sizes: Array
-) -> Conditional:
-    """Each row's chances from the other rows, drawn towards the other cells.
+def _units(donor: Sample, theirs: Array) -> tuple[Array | None, Array]:
+    """A cluster's rows in one cell are drawn together. Each row's such unit, if any, and what that weighs."""
+    if donor.cluster is None:
+        return None, share(donor.squares, donor.weight)
+    unit = np.unique(donor.cluster * (int(theirs.max()) + 1) + theirs.astype(np.int64), return_inverse=True)[
+        1
+    ]
+    return unit, np.bincount(unit, donor.weight)[unit]
+
+
+def _sizes(donor: Sample, theirs: Array, masses: Array, each: Array) -> Array:
+    return share(masses**2, np.bincount(theirs, donor.weight * each, len(masses)))
+
+
+def _held_out(fit: Conditional, donor: Sample, mine: Array, theirs: Array, chances: Array) -> Conditional:
+    """Each row's chances from the other units, drawn towards the other cells.
 
     A bound is concave in the chances, so at a thin cell's own noisy shares it falls short. Its tangent at a
     guess that does not follow the row can only lie outside it.
     """
-    masses = np.bincount(theirs, donor.weight, len(sizes))
-    overall = masses @ chances / masses.sum()
-    rows, own = (
-        sizes + _prior_rows(chances, sizes, overall),
-        share(donor.squares, donor.weight) * share(sizes, masses)[theirs],
-    )
-    counts = sizes[:, None] * chances + (rows - sizes)[:, None] * overall
-    guesses = counts[theirs]
-    guesses[np.arange(len(donor)), fit.observed] -= np.minimum(
-        own, guesses[np.arange(len(donor)), fit.observed]
-    )
+    masses, (unit, each) = np.bincount(theirs, donor.weight, len(chances)), _units(donor, theirs)
+    overall, sizes = masses @ chances / masses.sum(), _sizes(donor, theirs, masses, each)
+    own = (fit.observed[:, None] == np.arange(len(overall))) * (each if unit is None else donor.weight)[
+        :, None
+    ]
+    own = own if unit is None else np.column_stack([np.bincount(unit, part)[unit] for part in own.T])
+    guesses = np.maximum((sizes[:, None] * chances)[theirs] - own * share(sizes, masses)[theirs, None], 0)
+    guesses += _prior_rows(chances, sizes, overall) * overall
     guesses /= guesses.sum(axis=1, keepdims=True)
     means = np.column_stack([np.bincount(theirs, donor.weight * guess, len(sizes)) for guess in guesses.T])
     means = np.where(masses[:, None] > 0, share(means, masses[:, None]), overall)
     return evolve(fit, upstream=means[mine], donor=guesses)
 
 
-def _for_thin_cells(law: Law, thinness: float, slack: Slack) -> Worlds:
-    """The k rows of a cell show only about k - 1 parts in k of what slack can do there."""
-    if thinness > THINNEST:
-        raise Unsupported("its strata have too few rows to show what slack could do in them")
+def _for_thin_cells(law: Law, step: Take, thinness: float, slack: Slack) -> Worlds:
+    """The k rows of a cell show only about k - 1 parts in k of what slack can do there.
+
+    They show much less if it favours a tail thinner than one row. Then it is applied to all cells as one.
+    """
+    if thinness > THINNEST / (1 if slack.kind == "tv" else (1 + slack.size) / 1.2):
+        return reweightings(law, evolve(step, factor=Factor(step.factor.variables)), slack, step.factor.given)
     assert law.vary is not None
     size, more = float(slack.size), 1 / (1 - thinness)
     return law.vary(Slack(slack.kind, min(size * more, 1) if slack.kind == "tv" else size**more))
@@ -76,39 +88,38 @@ def by_cells(upstream: Law, donor: Sample, step: Take, plan: Plan) -> Law:
     mine, theirs, count = shared_groups(upstream.rows, donor.rows, step.factor.given)
     demand = np.bincount(mine, upstream.rows.weight, count) / upstream.rows.weight.sum()
     masses = np.bincount(theirs, donor.weight, count)
-    sizes, unmatched = (
-        share(masses**2, np.bincount(theirs, donor.squares, count)),
-        np.abs(demand[masses == 0]),
-    )
+    each, unmatched = _units(donor, theirs)[1], np.abs(demand[masses == 0])
+    sizes = _sizes(donor, theirs, masses, each)
     if not is_small(step.factor.of) or not_shared(step, plan.keep) or unmatched.sum() > 0.1:
         with_given = evolve(plan, keep=tuple(dict.fromkeys([*plan.keep, *step.factor.given])))
         law = matched(upstream, donor.law, step.factor, with_given.keep, plan.tests)
         if is_small(step.factor.of) or not_shared(step, plan.keep):
             return law
         law, thinness = whole_factor(law, step, with_given), float(share(demand, sizes).sum())
-        return law if donor.exact else evolve(law, vary=partial(_for_thin_cells, law, thinness))
+        return law if donor.exact else evolve(law, vary=partial(_for_thin_cells, law, step, thinness))
     outcomes, observed = outcomes_of(donor.rows, step.factor.of)
     table = np.bincount(theirs * len(outcomes) + observed, donor.weight, count * len(outcomes)).reshape(
         count, -1
     )
     overall = table.sum(axis=0) / masses.sum()
     chances = np.where(masses[:, None] > 0, share(table, masses[:, None]), overall)
-    doubt = (sizes[:, None] * chances + overall) / (sizes[:, None] + 1)
+    counts = _sizes(donor, theirs, masses, share(donor.squares, donor.weight))[:, None]
+    doubt = (counts * chances + overall) / (counts + 1)
+    # A heavy unit swells its own cell's mass, and so would count for too little.
+    others = masses[theirs] + (0 if donor.exact else share(masses, sizes)[theirs] - each)
     fit = Conditional(
         outcomes,
         observed,
         chances[mine],
         chances[theirs],
-        share(demand, masses)[theirs] * masses.sum(),
+        share(demand[theirs], others) * masses.sum(),
         doubt[theirs],
     )
     plain = Augmented(upstream, donor, fit, plan.keep, plan.tests)
 
     @cache
     def for_slack() -> Augmented:
-        return (
-            plain if donor.exact else evolve(plain, fit=_held_out(fit, donor, mine, theirs, chances, sizes))
-        )
+        return plain if donor.exact else evolve(plain, fit=_held_out(fit, donor, mine, theirs, chances))
 
     law = evolve(plain.centre, vary=lambda slack: for_slack().with_slack(slack))
     return with_unmatched(law, float(np.linalg.norm(unmatched)))

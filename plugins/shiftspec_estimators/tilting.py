@@ -92,9 +92,9 @@ class Tilt:
         )
 
 
-def tilt(base: Law, basis: Array, features: Array, wanted: Array, metric: Array) -> Tilt:
-    ratio = exponential_ratio(base.rows.weight, basis, features, wanted, metric)
-    return Tilt(base, basis, features, ratio, ratio, metric)
+def tilt(base: Law, basis: Array, features: Array, wanted: Array, metric: Array, damping: Array) -> Tilt:
+    ratio = exponential_ratio(base.rows.weight, basis, features, wanted, metric, damping)
+    return Tilt(base, basis, features, ratio, ratio, metric, damping)
 
 
 def linear_tilt(

@@ -6,6 +6,8 @@ from attrs import field, frozen, validators
 from shiftspec.plugin import Array, Evidence, Influence, Law, Plan, Rows, Samples, as_sample, discriminate
 from shiftspec_estimators.shapes import not_reweightable, two_sides
 
+FITTED = "The interval trusts the form of the fitted density ratio; `doubly_robust` does not need to."
+
 
 @frozen
 class ImportanceWeighting:
@@ -31,7 +33,7 @@ class ImportanceWeighting:
         notes = [
             f"Weights were clipped at {self.clip:g} in {int(donor.count[clipped].sum()):,} rows. "
             "That biases the estimate, and the interval does not allow for it."
-        ] * bool(clipped.any())
+        ] * bool(clipped.any()) + [FITTED] * (model is not None)
 
         def pullback(gradient: Array, influence: Influence) -> None:
             influence.add(donor, (ratio * gradient - weight @ gradient) / donor.weight.sum())
@@ -40,7 +42,10 @@ class ImportanceWeighting:
                 pull = np.sum(
                     [regression.design_for(x) @ tilt[part] for part, x in model.batches(donor.rows)], axis=0
                 )
-                sway = (np.linalg.solve(regression.hessian, pull) @ regression.design) * regression.residuals
+                worth = np.linalg.solve(regression.hessian, pull)
+                sway = (worth @ regression.design) * regression.residuals
+                # The ridge draws the ratio towards 1, and so the estimate towards the source's.
+                influence.unseen += float(worth @ (regression.penalty * regression.coefficients)) ** 2
                 own, other = model.training.spread(sway)
                 influence.add(donor, own)
                 upstream.pull(

@@ -2,23 +2,25 @@
 
 from attrs import evolve
 
-from shiftspec.law.joining import joined
-from shiftspec.plan import Observation
+from shiftspec.law.joining import can_join, joined
+from shiftspec.plan import Observation, shaped_a_model
 from shiftspec.tables.reading import Data
 
 
 def pooled(data: Data) -> Data:
     """Each keeps the name of its first part. Blanks, and rows that shaped a model, keep a sample apart."""
     domains = {design.name: domain.name for domain in data.spec.domains for design in domain.samples}
-    fitted = {model.fitted_on for model in data.spec.models.values()}
-    has_clusters = any(s.cluster is not None for s in data.samples.values())
     alike: dict[object, list[Observation]] = {}
     for seen in data.observations:
         sample = data.samples.get(seen.name)
-        is_apart = sample is None or seen.blank or seen.name in fitted
-        is_counted = sample is not None and sample.size > len(sample)
+        is_apart = (
+            sample is None
+            or seen.blank
+            or shaped_a_model(data.spec, seen)
+            or not can_join(sample, data.samples.values())
+        )
         kind = domains[seen.name], frozenset(seen.variables), frozenset(seen.selected_on)
-        alike.setdefault(seen.name if is_apart or (is_counted and has_clusters) else kind, []).append(seen)
+        alike.setdefault(seen.name if is_apart else kind, []).append(seen)
     samples = dict(data.samples)
     for parts in (parts for parts in alike.values() if len(parts) > 1):
         samples[parts[0].name] = evolve(joined([samples.pop(seen.name) for seen in parts]), origin=None)

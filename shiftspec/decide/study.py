@@ -9,10 +9,11 @@ from attrs import evolve, field, frozen
 from shiftspec.findings import Answer, AssumptionStatus, Ends, Undecided
 from shiftspec.identify.implications import implications, status_before_testing
 from shiftspec.identify.judge import Judge
+from shiftspec.identify.planner import Planner
 from shiftspec.identify.questions import Question
 from shiftspec.language.expr import Expr, base_variables
 from shiftspec.language.spec import Spec
-from shiftspec.plan import Setting, setting_for
+from shiftspec.plan import Setting, setting_for, shaped_a_model
 from shiftspec.worlds.budget import Allowance, Seconds
 
 if TYPE_CHECKING:
@@ -58,11 +59,18 @@ class Study:
     def checked(self) -> "Checked":
         from shiftspec.estimate.checking import check_against_rows
 
-        return (
-            self.parent.checked
-            if self.parent
-            else check_against_rows(self.executor, self.judge.planner, self.part_of_risk)
+        if self.parent:
+            return self.parent.checked
+        # A model looks better on the rows that shaped it, so they test nothing if their domain has others.
+        setting = self.judge.setting
+        fair = [seen for seen in setting.observations if not shaped_a_model(self.spec, seen)]
+        kept = tuple(s for s in setting.observations if s in fair or all(s.role != f.role for f in fair))
+        planner = (
+            self.judge.planner
+            if kept == setting.observations
+            else Planner(evolve(setting, observations=kept))
         )
+        return check_against_rows(self.executor, planner, self.part_of_risk)
 
     @cached_property
     def answerer(self) -> "Answerer":

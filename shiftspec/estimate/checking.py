@@ -117,9 +117,9 @@ def _by_a_fit(executor: Executor, planner: Planner, implication: Implication) ->
         if isinstance(plan.steps[-1], Unmix) and planner.graph.assumptions(proof.uses) == implication.uses:
             fit, seen = executor.fit(plan), executor.sample_for(implication.steps[1])
             rows = fit.parts.covered if fit.parts else seen
-            if fit.covered and fit.has_gradient and rows and rows.name == seen.name:
+            if fit.covered and rows and rows.name == seen.name:
                 yield Check(
-                    Refit(fit.covered, rows.law, signals[0]).rejects,
+                    Refit(fit.covered, rows.law, signals[0], implication.other).rejects,
                     f"no mix of {show_all(implication.other)} gives {seen.name}'s law of {show(signals[0])}",
                     implication.uses,
                 )
@@ -136,9 +136,9 @@ def _of_implications(executor: Executor, planner: Planner, implied: Sequence[Imp
                     yield from _of_implication(executor, implication)
 
 
-def _around_blanks(executor: Executor) -> Iterator[Check]:
+def _around_blanks(executor: Executor, setting: Setting) -> Iterator[Check]:
     """Blanks in what an invariance is conditioned on excuse only so much."""
-    if (found := without_blanks(executor.setting, executor.drawn)) is None:
+    if (found := without_blanks(setting, executor.drawn)) is None:
         return
 
     def with_allowance(rejects: Rejects) -> Rejects:
@@ -177,8 +177,11 @@ def _of_fact(executor: Executor, bare: Planner, domain: Domain, fact: Fact) -> I
             )
 
 
-def _departs(sample: Sample, law: KnownLaw, risk: float, _: Slack | None) -> bool:
-    """Kolmogorov's distance, against the bound of Dvoretzky, Kiefer and Wolfowitz."""
+def _departs(sample: Sample, law: KnownLaw, size: int | None, risk: float, _: Slack | None) -> bool:
+    """Kolmogorov's distance, against the bound of Dvoretzky, Kiefer and Wolfowitz.
+
+    The law may itself come from a sample, of this `size`.
+    """
     from shiftspec.worlds.laws import distribution
 
     values = sample.rows[law.variable]
@@ -186,15 +189,15 @@ def _departs(sample: Sample, law: KnownLaw, risk: float, _: Slack | None) -> boo
     reached, weight = np.cumsum(sample.weight[order]), sample.weight[order]
     expected = distribution(law).cdf(values[order]) * reached[-1]
     distance = np.maximum(expected - reached, reached - weight - expected).max() / reached[-1]
+    rows = 1 / (1 / sample.effective_size(np.ones(len(sample)), by_cluster=True) + 1 / (size or np.inf))
     return bool(
-        2 * np.exp(-2 * sample.effective_size(np.ones(len(sample)), by_cluster=True) * distance**2) < risk
+        2 * np.exp(-2 * rows * distance**2) < risk
         and distance
         > np.bincount(np.unique(values[order], return_inverse=True)[1], weight).max() / reached[-1]
     )
 
 
-def _of_domains(executor: Executor) -> Iterator[Check]:
-    setting = executor.setting
+def _of_domains(executor: Executor, setting: Setting) -> Iterator[Check]:
     if not setting.states_numbers:
         return
     drawn = tuple(seen for seen in setting.observations if seen.name in executor.drawn)
@@ -229,7 +232,7 @@ def _of_domains(executor: Executor) -> Iterator[Check]:
                     )
             for law in (law for law in domain.laws if sample.rows.has(law.variable) and not seen.selected_on):
                 yield Check(
-                    partial(_departs, sample, law),
+                    partial(_departs, sample, law, domain.size),
                     f"the rows of {sample.name} do not follow this law",
                     span=law.span,
                 )
@@ -256,8 +259,8 @@ def check_against_rows(executor: Executor, planner: Planner, part_of_risk: float
     implied = implications(planner)
     checks = [
         *_of_implications(executor, planner, implied),
-        *_around_blanks(executor),
-        *_of_domains(executor),
+        *_around_blanks(executor, planner.setting),
+        *_of_domains(executor, planner.setting),
     ]
     risk = FALSE_REJECTIONS * part_of_risk / max(1, len(checks))
     failed: dict[tuple[Assumption, ...], list[Check]] = {}

@@ -1,49 +1,109 @@
 """Laws in which some rows' values are unknown: a gap, or a blank outcome."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
-from attrs import evolve
+from attrs import evolve, frozen
 
-from shiftspec.language.expr import Expr, Variable, base_variables
+from shiftspec.language.expr import Curve, Expr, Mean, Term, Variable, base_variables
 from shiftspec.law.cells import condensed
 from shiftspec.law.rows import UNKNOWN, Array, Rows, first_of_each
 from shiftspec.law.sample import Influence, Law, Only, Sample, Worlds, normalised
-from shiftspec.law.unseen import FAR, candidate_values, is_unknown, turning_points, unknown_column
+from shiftspec.law.unseen import Candidates, every_level, is_unknown, unknown_column
 
 
+def is_a_number(expr: Expr) -> bool:
+    return not expr.type.finite and not expr.type.vector
+
+
+@frozen(eq=False)
+class Layout:
+    rows: Rows
+    parent: Array
+    milder: Mapping[Expr, Array]  # each number, with whatever stands for a limit moved back from it
+
+    def with_values(self, expr: Expr, pairs: Array) -> "Layout":
+        """`pairs` is as `Candidates` gives them, for each row that lacks a value or for all alike."""
+        lacking = is_unknown(expr, self.rows[expr])
+        index = np.repeat(np.arange(len(lacking)), np.where(lacking, pairs.shape[1], 1))
+        pairs = np.broadcast_to(pairs, (lacking.sum(), *pairs.shape[1:])).reshape(-1, *pairs.shape[2:])
+        columns, milder = dict(self.rows.take(index).columns), {e: c[index] for e, c in self.milder.items()}
+        for place, own in enumerate((columns, milder)[: pairs.shape[1]]):
+            own[expr] = self.rows[expr][index].astype(np.int16 if expr.type.finite else np.float64)
+            own[expr][lacking[index]] = pairs[:, place]
+        return Layout(Rows(columns, self.rows.weight[index]), self.parent[index], milder)
+
+
+@frozen(eq=False, slots=False)
 class Completions:
     """Each row with an unknown value becomes one row for each candidate, and a world picks among them."""
 
-    def __init__(
-        self, inner: Worlds, unknown: Sequence[Expr], tests: Sequence[Expr], losses: Sequence[Expr]
-    ) -> None:
-        self.inner, self.unknown, self.losses = inner, unknown, losses
-        rows = inner.centre.rows
-        self.parent, self.count = np.arange(len(rows)), len(rows)
-        self.far = np.zeros(len(rows), bool)
-        for expr in unknown:
-            rows = self.expand(rows, expr, tests)
-        self.rows = rows
-        self.starts = first_of_each(self.parent, self.count)
-        near = (~self.far | (np.bincount(self.parent, ~self.far) == 0)[self.parent]) * 1.0
-        self.centre = self.spread(inner.centre, near / np.bincount(self.parent, near)[self.parent])
+    inner: Worlds
+    unknown: Sequence[Expr]
+    own_terms: Sequence[Term] = ()  # a number's candidates depend on what is asked of it
+    is_linear: bool = True
 
-    def expand(self, rows: Rows, expr: Expr, tests: Sequence[Expr]) -> Rows:
-        lacking, fixed = is_unknown(expr, rows[expr]), candidate_values(expr, tests)
-        own = turning_points(rows, expr, self.losses) if not (expr.type.finite or expr.type.vector) else []
-        repeats = np.where(lacking, len(own) + len(fixed), 1)
-        index = np.repeat(np.arange(len(rows)), repeats)
-        choice = np.arange(len(index)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
-        values = rows[expr][index].astype(np.int16 if expr.type.finite else np.float64)
-        filled = lacking[index]
-        values[filled] = fixed[np.maximum(choice[filled] - len(own), 0)]
-        for place, column in enumerate(own):
-            here = filled & (choice == place)
-            values[here] = column[index[here]].clip(float(expr.type.limits[0]), float(expr.type.limits[1]))
-        self.parent = self.parent[index]
-        self.far = self.far[index] | (filled & (np.abs(values.reshape(len(index), -1)) >= FAR).any(axis=1))
-        return Rows({**rows.take(index).columns, expr: values}, rows.weight[index])
+    @property
+    def has_numbers(self) -> bool:
+        return any(map(is_a_number, self.unknown))
+
+    @cached_property
+    def layout(self) -> Layout:
+        found = Layout(rows := self.inner.centre.rows, np.arange(len(rows)), {})
+        for expr in sorted(self.unknown, key=is_a_number):
+            found = found.with_values(
+                expr,
+                Candidates(found.rows, expr, self.own_terms).pairs(self.is_linear)
+                if is_a_number(expr)
+                else every_level(expr)[None, :, None],
+            )
+        return found
+
+    @property
+    def rows(self) -> Rows:
+        return self.layout.rows
+
+    @property
+    def parent(self) -> Array:
+        return self.layout.parent
+
+    @property
+    def count(self) -> int:
+        return len(self.inner.centre.rows)
+
+    @cached_property
+    def starts(self) -> Array:
+        return first_of_each(self.parent, self.count)
+
+    @cached_property
+    def milder(self) -> Rows:
+        return Rows({**self.rows.columns, **self.layout.milder}, self.rows.weight)
+
+    def losses(self, term: Term, rows: Rows) -> Array:
+        assert isinstance(term, Mean | Curve)
+        return np.where(
+            rows.mask(term.given), rows.numbers(term.of if isinstance(term, Mean) else term.score), 0
+        )
+
+    def unless_none(self, wanted: Array) -> Array:
+        return np.asarray(wanted | (np.bincount(self.parent, wanted) == 0)[self.parent])
+
+    @cached_property
+    def defined(self) -> Array:
+        """A world in which a loss has no value does not count."""
+        found = np.ones(len(self.rows), bool)
+        for term in self.own_terms:
+            found &= np.isfinite(self.losses(term, self.rows))
+        return self.unless_none(found) if self.own_terms else found
+
+    @cached_property
+    def centre(self) -> Law:
+        near = self.defined.copy()
+        for expr, milder in self.layout.milder.items():
+            near &= self.rows[expr] == milder
+        near = (self.unless_none(near) & self.defined) * 1.0
+        return self.spread(self.inner.centre, near / np.bincount(self.parent, near)[self.parent])
 
     def spread(self, law: Law, chances: Array) -> Law:
         def pullback(gradient: Array, influence: Influence) -> None:
@@ -61,6 +121,7 @@ class Completions:
         )
 
     def best(self, gain: Array) -> Law:
+        gain = np.where(self.defined, gain, -np.inf) if self.own_terms else gain
         most = np.maximum.reduceat(gain, self.starts)
         winners = np.flatnonzero(gain >= most[self.parent])
         chances = np.zeros(len(gain))

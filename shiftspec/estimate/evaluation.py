@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 from attrs import evolve, frozen
 
+from shiftspec.estimate.completions import Completions
 from shiftspec.estimate.execution import Executor, Fit
-from shiftspec.estimate.extremes import Point, extreme, is_a_ratio, runs_away
+from shiftspec.estimate.extremes import Point, extreme, is_a_ratio
 from shiftspec.estimate.intervals import Spread, level_for, spread_of
 from shiftspec.estimate.registry import Choice, PluginFault, declines
+from shiftspec.estimate.unbounded import runs_away
 from shiftspec.estimate.unseen_rows import over_outcomes, unseen_classes
 from shiftspec.findings import Ends
 from shiftspec.identify.planner import Route
@@ -57,7 +59,12 @@ class Estimate:
 
     @cached_property
     def worlds(self) -> dict[Term, Worlds]:
-        return {term: (self.overrides or {}).get(fit, fit.worlds) for term, fit in self.fits.items()}
+        found = {fit: (self.overrides or {}).get(fit, fit.worlds) for fit in self.distinct_fits}
+        for fit, worlds in found.items():
+            if isinstance(worlds, Completions) and worlds.has_numbers:
+                own = [term for term in self.fits if self.fits[term] is fit]
+                found[fit] = evolve(worlds, own_terms=own, is_linear=is_a_ratio(self.quantity))
+        return {term: found[fit] for term, fit in self.fits.items()}
 
     @property
     def distinct_fits(self) -> list[Fit]:
@@ -81,13 +88,18 @@ class Estimate:
             self.points[side] = centre if fixed else extreme(self.quantity, self.worlds, 2 * side - 1)
         return self.points[side]
 
+    @cached_property
+    def endless(self) -> dict[int, bool]:
+        return {}
+
+    def is_endless(self, side: int) -> bool:
+        if side not in self.endless:
+            self.endless[side] = runs_away(self.point(side), self.worlds, 2 * side - 1)
+        return self.endless[side]
+
     def end(self, side: int) -> float:
         low, high = map(float, limits(self.quantity))
-        return (
-            (low, high)[side]
-            if runs_away(self.point(side), self.worlds)
-            else min(max(self.point(side).value, low), high)
-        )
+        return (low, high)[side] if self.is_endless(side) else min(max(self.point(side).value, low), high)
 
     @cached_property
     def bounds(self) -> Ends:
@@ -164,19 +176,11 @@ class Estimate:
         return self.spreads[point]
 
     def limit(self, side: int, level: float) -> float:
-        return (
-            self.end(side)
-            if runs_away(self.point(side), self.worlds)
-            else self.spread(side).limit(side, level)
-        )
+        return self.end(side) if self.is_endless(side) else self.spread(side).limit(side, level)
 
     @cached_property
     def interval(self) -> Ends:
-        errors = [
-            math.sqrt(self.spread(side).variance)
-            for side in (0, 1)
-            if not runs_away(self.point(side), self.worlds)
-        ]
+        errors = [math.sqrt(self.spread(side).variance) for side in (0, 1) if not self.is_endless(side)]
         level = level_for(
             self.setting.spec.confidence, self.bounds[1] - self.bounds[0], max(errors, default=0)
         )

@@ -21,15 +21,14 @@ from shiftspec.estimate.reshaping import (
     without_slack,
 )
 from shiftspec.estimate.support import SEED, Gap
-from shiftspec.language.expr import Expr, base_variables, op
+from shiftspec.language.expr import Expr, base_variables
 from shiftspec.language.printing import show
-from shiftspec.language.spec import Factor, Slack
+from shiftspec.language.spec import Slack
 from shiftspec.law.borrowing import Uncovered, Unsupported
-from shiftspec.law.joining import joined
+from shiftspec.law.joining import can_join, joined
 from shiftspec.law.sample import Law, Mixture, Only, Sample, Worlds, normalised
 from shiftspec.law.unseen import is_unknown
-from shiftspec.metrics.definitions import expanded
-from shiftspec.plan import Plan, Reweight, Setting, Step, Take, Unmix
+from shiftspec.plan import Plan, Reweight, Setting, Step, Take, Unmix, shaped_a_model
 from shiftspec.plugin import Unreachable
 
 if TYPE_CHECKING:
@@ -143,7 +142,8 @@ class Executor:
             for seen in self.setting.observations
             if seen.role == step.role
             and seen.name in self.drawn
-            and not seen.blank
+            and not (seen.blank or shaped_a_model(self.setting.spec, seen))
+            and can_join(self.drawn[seen.name], self.drawn.values())
             and set(seen.selected_on) <= set(step.factor.given)
         }
         own = able.get(step.origin) if step.assumption and isinstance(step.origin, str) else None
@@ -280,22 +280,11 @@ class Executor:
                 if (self.may_be_unknown(expr, plan) or (moves_anywhere and expr.type.kind == "real"))
                 and is_unknown(expr, main.centre.rows[expr]).any()
             ]
-            return Completions(main, unknown, plan.tests, self.losses) if unknown else main
+            return Completions(main, unknown) if unknown else main
 
         return Fit(
             worlds(None), choice, worlds if inner is None or inner.vary else None, inner, parts, has_gradient
         )
-
-    @cached_property
-    def losses(self) -> list[Expr]:
-        """All that may be asked of a fit: the claims, and each real prediction's error."""
-        spec = self.setting.spec
-        real = [model for model in spec.models.values() if model.outcome.type.kind == "real"]
-        claimed = (claim.subject for claim in spec.claims if not isinstance(claim.subject, Factor))
-        return [
-            *(op("-", model.output, model.outcome) for model in real),
-            *(expanded(quantity, spec.models) for quantity in claimed),
-        ]
 
     def may_be_unknown(self, expr: Expr, plan: Plan) -> bool:
         """A blank covariate is a value like any other, and so is the output of a model that abstains."""

@@ -8,10 +8,9 @@ import numpy as np
 from attrs import frozen
 
 from shiftspec.estimate.completions import Completions
-from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, Term, terms
-from shiftspec.law.rows import Array, Rows
+from shiftspec.language.expr import Const, Expr, Mean, Op, Term, terms
+from shiftspec.law.rows import Array
 from shiftspec.law.sample import Law, Only, Worlds, blend
-from shiftspec.law.unseen import FAR
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import Measured, arithmetic_parts, conditions_of, is_kinked, measure
 
@@ -123,6 +122,12 @@ class _Climb:
     def starts(self, centre: Point) -> Iterator[Point]:
         """Corners across the range of each denominator: with that fixed, what is left is close to linear."""
         gains = self.gains(centre)
+        for (
+            term,
+            gradient,
+        ) in centre.measured.term_gradients():  # a far limit can trap a climb from the centre
+            if isinstance(among := self.worlds[term], Completions) and among.has_numbers:
+                yield from (self.corner({**gains, among: sign * gradient}, centre) for sign in (-1, 1))
         events = dict.fromkeys(
             (self.worlds[t], event)
             for t in centre.laws
@@ -181,48 +186,3 @@ def extreme(quantity: Expr, worlds: Mapping[Term, Worlds], sign: int) -> Point:
             )
         laws |= extreme(arg, worlds, -sign if slopes[arg] < 0 else sign).laws
     return Point(quantity, laws)
-
-
-def runs_away(point: Point, worlds: Mapping[Term, Worlds]) -> bool:
-    """Whether this extreme leans on a candidate that stands for infinity."""
-    for term, law in point.laws.items():
-        among = worlds[term]
-        if isinstance(among, Completions) and among.far.any() and isinstance(term, Mean | Curve):
-            gain = (
-                np.abs(point.measured.gradients[term]())
-                if term in point.measured.gradients
-                else np.zeros(len(among.far))
-            )
-            values = np.abs(
-                np.nan_to_num(law.rows.numbers(term.of if isinstance(term, Mean) else term.score))
-            ) * (gain > 0)
-            feels = values[among.far] > 1e4 * (1 + np.median(values[~among.far]))
-            if (feels & (law.rows.weight[among.far] != 0)).any() or (
-                feels.any() and not is_a_ratio(point.quantity)
-            ):
-                return True
-    return False
-
-
-def within_sight(point: Point) -> Point:
-    """The same laws with each stand-in for infinity brought close enough to print."""
-
-    def nearer(values: Array) -> Array:
-        far = np.abs(values) >= FAR
-        return (
-            np.where(
-                far,
-                np.sign(values) * 10 ** np.ceil(np.log10(1 + np.nanmax(np.abs(values[~far]), initial=0)) + 1),
-                values,
-            )
-            if far.any()
-            else values
-        )
-
-    laws = {
-        law: Law(
-            Rows({e: c if e.type.finite else nearer(c) for e, c in law.rows.columns.items()}, law.rows.weight)
-        )
-        for law in point.laws.values()
-    }
-    return Point(point.quantity, {term: laws[law] for term, law in point.laws.items()})

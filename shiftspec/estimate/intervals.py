@@ -25,12 +25,13 @@ from shiftspec.findings import Ends
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.expr import Curve, Expr, Op, Variable
 from shiftspec.law import quantiles
-from shiftspec.law.sample import Influence
-from shiftspec.metrics.curves import Undefined
-from shiftspec.metrics.measure import arithmetic_parts
+from shiftspec.law.sample import Influence, rows_meeting
+from shiftspec.metrics.curves import Undefined, jumps_in_recall
+from shiftspec.metrics.measure import arithmetic_parts, conditions_of, weights_by_score
 
 LEFT_UNCORRECTED = (0.45, 1.0), (0, 0.75)  # a correction, and the bias allowed for, in standard errors
 PAIRED_ROW = 0.7  # of the strongest pull seen
+OFF_ZERO = 2e-7
 CLEAR_OF_ZERO = 6  # standard errors
 CAUTION = -1.2, 0.2  # errors between an estimate under `abs` and the true sizes that its limits allow for
 
@@ -124,6 +125,17 @@ def _uncorrected(correction: float, variance: float) -> Ends:
     return (left, 0) if correction < 0 else (0, left)
 
 
+def _jumps(point: Point) -> Ends:
+    """Tied scores cross a threshold together. Where its specificity is in doubt, so is their whole share."""
+    found, slopes = np.zeros(2), point.measured.sensitivities()
+    for term, law in point.laws.items():
+        if isinstance(term, Curve) and term.name == "recall_at" and term in point.measured.values:
+            rows = [max(rows_meeting(law, event), 1) for event in conditions_of(term)]
+            moves = slopes[term] * jumps_in_recall(*weights_by_score(term, law.rows), term.setting, *rows)
+            found += -moves.min(), moves.max()
+    return float(found[0]), float(found[1])
+
+
 def _reach(point: Point) -> Ends:
     values = []
     for law in set(point.laws.values()):
@@ -131,7 +143,8 @@ def _reach(point: Point) -> Ends:
             with suppress(Undefined):
                 laws = {term: far if own is law else own for term, own in point.laws.items()}
                 values.append(Point(point.quantity, laws).value)
-    return min(values, default=math.inf), max(values, default=-math.inf)
+    # A far law keeps each share just off 0, so that every metric has a value.
+    return min(values, default=math.inf) - OFF_ZERO, max(values, default=-math.inf) + OFF_ZERO
 
 
 def spread_of(point: Point, unseen: float = 0.0, outcomes: Set[Variable] = frozenset()) -> Spread:
@@ -158,7 +171,9 @@ def spread_of(point: Point, unseen: float = 0.0, outcomes: Set[Variable] = froze
         is_fragile = bool(max(seen[0] for seen in pulls) ** 2 > variance / 3)
     low, high = map(float, limits(point.quantity))
     down, up = steps.tolist()
-    lower, higher = np.add(_uncorrected(influence.correction, variance), unseen_classes(point)).tolist()
+    lower, higher = np.sum(
+        [_uncorrected(influence.correction, variance), unseen_classes(point), _jumps(point)], axis=0
+    ).tolist()
     spread = Spread(
         point.value,
         (low, high),

@@ -82,30 +82,26 @@ def simplified(plan: Plan) -> tuple[Plan, bool]:
 
     Also whether that loses nothing: slack then frees the borrowed part too.
     """
+    if len(plan.steps) < 2 or not isinstance(second := plan.steps[-1], Take):
+        return plan, True
+    *before, first, _ = plan.steps
+    if second.slack or second.where or second.complete:
+        return plan, True
     if (
-        len(plan.steps) == 2
-        and isinstance(second := plan.steps[1], Take)
-        and not (second.slack or second.where or second.complete)
+        isinstance(first, Reweight)
+        and not before
+        and first.sample == second.origin
+        and set(base_variables(first.terms)) <= second.shown >= set(plan.keep)
     ):
-        first = plan.steps[0]
-        if (
-            isinstance(first, Reweight)
-            and first.sample == second.origin
-            and set(base_variables(first.terms)) <= second.shown >= set(plan.keep)
-        ):
-            return evolve(plan, steps=(first,)), True
-        if (
-            isinstance(first, Take)
-            and first.origin == second.origin
-            and first.slack
-            and set(first.factor.variables) | set(plan.keep) <= second.shown
-        ):
-            if all(expr.type.finite for expr in first.factor.variables):
+        return evolve(plan, steps=(first,)), True
+    if isinstance(first, Take) and first.origin == second.origin and first.slack:
+        shown, given = set(first.factor.variables), first.factor.given
+        if shown | set(plan.keep) <= second.shown and (not before or shown == set(second.factor.given)):
+            if all(expr.type.finite for expr in shown):
                 raise Unsupported("slack in an early factor is for the linear program")
-            slack = first.slack.merged
-            return evolve(
-                plan, steps=(evolve(first, factor=Factor(plan.keep, first.factor.given), slack=slack),)
-            ), False
+            both = Factor(tuple(e for e in plan.keep if e not in given or not before), given)
+            last = evolve(first, factor=both, slack=first.slack.merged, keep=plan.keep)
+            return evolve(plan, steps=(*before, last)), False
     return plan, True
 
 
@@ -146,9 +142,11 @@ def widened(plan: Plan, tests: tuple[Expr, ...]) -> Plan:
 
 
 def has_sharp_bounds(plan: Plan) -> bool:
-    """Slack is bounded exactly, except in a channel, beside a lender's blanks, or with both sides real."""
+    """Slack is bounded exactly, except in a channel, beside a lender's blanks, or on a real variable."""
     last = plan.steps[-1]
-    has_finite_side = any(all(e.type.finite for e in side) for side in (last.factor.of, last.factor.given))
+    is_finite = all(expr.type.finite for expr in last.factor.of)
     beside_blanks = isinstance(last, Take) and last.role != plan.role and bool(last.complete)
     in_channel = any(isinstance(s, Unmix) and s.equations[0].channel.has_slack for s in plan.steps)
-    return not plan.has_slack or (has_finite_side and not in_channel and not beside_blanks)
+    return not plan.has_slack or (
+        (is_finite or not last.factor.given) and not in_channel and not beside_blanks
+    )

@@ -63,7 +63,7 @@ def with_nothing_assumed(answerer: "Answerer", question: Question, quantity: Exp
         choice = executor.registry.named(Using("direct", (), question.claim.span))
         fits |= dict.fromkeys(
             wanted,
-            Fit(Completions(worlds, unknown, executor.tests, executor.losses) if unknown else worlds, choice),
+            Fit(Completions(worlds, unknown) if unknown else worlds, choice),
         )
     found = Estimate(quantity, fits, question.conditions, executor.setting)
     found.point(0).value  # noqa: B018 (raises if the quantity is undefined)
@@ -161,7 +161,7 @@ def without_a_route(
     ]
     bounds, interval = ((max(r[k][0] for r in ranges), min(r[k][1] for r in ranges)) for k in (0, 1))
     bounds, interval = (min(bounds), max(bounds)), (min(*interval, *bounds), max(*interval, *bounds))
-    symbolic = judge.verdict(quantity)
+    symbolic, outcomes = judge.verdict(quantity), roots([quantity]) & setting.outcomes
     finding = counted.finding if counted and (whole or not isinstance(symbolic, Bounded)) else symbolic
     if not isinstance(finding, Bounded) or (not obstacle and not whole and not isinstance(symbolic, Bounded)):
         why = obstacle or (
@@ -169,7 +169,9 @@ def without_a_route(
             if isinstance(finding, Undecided)
             else f"{failure or 'no estimator can carry out its plan'}, and no linear program can settle it"
         )
-        if not obstacle or bounds != (free.bounds if free else (least, most)) or free is None:
+        # Were the outcome finite, the counts would limit it, whatever the obstacle.
+        is_beyond_counts = not all(outcome.type.finite for outcome in outcomes) or not outcomes
+        if not obstacle or free is None or bounds != free.bounds or not (is_beyond_counts or counted):
             return evolve(
                 judge.blank_answer(question, Undecided(why)),
                 interval=interval if interval != (least, most) else None,
@@ -178,7 +180,6 @@ def without_a_route(
     assert isinstance(finding, Bounded)
     from shiftspec.identify.unproved import FEW_EQUATIONS
 
-    outcomes = roots([quantity]) & setting.outcomes
     if bounds == (least, most) and whole:
         finding = Impossible(*astuple(finding, recurse=False))
     elif (

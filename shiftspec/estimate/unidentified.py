@@ -9,7 +9,7 @@ from attrs import evolve
 
 from shiftspec.estimate.completions import Completions
 from shiftspec.estimate.evaluation import Estimate
-from shiftspec.estimate.extremes import within_sight
+from shiftspec.estimate.unbounded import within_sight
 from shiftspec.findings import (
     Answer,
     Bounded,
@@ -43,7 +43,7 @@ def _worlds(answerer: "Answerer", found: Estimate) -> tuple[tuple[WorldTable, ..
     The source is as sampled.
     """
     term = next(term for term, fit in found.fits.items() if fit is found.main)
-    points = [within_sight(found.point(side)) for side in (0, 1)]
+    points = [within_sight(found.point(side), found.worlds) for side in (0, 1)]
     laws = [point.laws[term].rows for point in points]
     decisions = [
         m.decision()
@@ -131,7 +131,9 @@ def as_bounds(
     least, most = map(float, limits(found.quantity))
     blind = (found.gap or 0) > 1 - 1e-9 or (found.bounds[0] <= least and found.bounds[1] >= most)
     unused = (e for a in judge.setting.assumptions if a not in why.uses for e in variables_of(a))
-    could_narrow = not blind and not judge.setting.outcomes.isdisjoint(base_variables(unused))
+    could_narrow = not blind and not (judge.setting.outcomes | judge.setting.blank).isdisjoint(
+        base_variables(unused)
+    )
     finding = (Impossible if blind else Bounded)(
         listing(causes_) or "part of it is unknown",
         why,

@@ -105,13 +105,14 @@ class Knowledge:
         if slack and not within(axiom.whole, nodes.fixed(whole)):
             slack = slack.merged
         where = None if self.graph.applies(axiom, self.context) else axiom.where
-        weakness = (
+        own = (
             f"the slack in {label}"
             if axiom.slack
             else f"{label} holds only where {show(where)}"
             if where
-            else donor.weakness
+            else ""
         )
+        weakness = " and ".join(filter(None, [own, donor.weakness]))
         lender, borrower = setting.name_of(self.lender.role), setting.name_of(self.role)
         if not weakness and not self.overlap_possible(names):
             weakness = f"support gap: {borrower} can have values of {show_all(names)} that {lender} cannot"

@@ -1,11 +1,16 @@
 """Several samples as one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from shiftspec.law.rows import Array, stack
 from shiftspec.law.sample import Influence, Law, Sample
+
+
+def can_join(sample: Sample, others: Iterable[Sample]) -> bool:
+    """A row that stands for several cannot be told apart from a cluster."""
+    return sample.size == len(sample) or all(other.cluster is None for other in others)
 
 
 def joined(parts: Sequence[Sample]) -> Sample:

@@ -14,20 +14,26 @@ def whitening(features: Array, weight: Array) -> Array:
     return np.asarray((directions[:, kept] / np.sqrt(sizes[kept])).T * scale)
 
 
-def exponential_ratio(weight: Array, basis: Array, features: Array, wanted: Array, metric: Array) -> Array:
+def exponential_ratio(
+    weight: Array, basis: Array, features: Array, wanted: Array, metric: Array, damping: Array | float = 0.0
+) -> Array:
     """`exp(basis @ coefficients)` such that `features` come closest to the wanted means.
 
-    This is Gauss and Newton's method. The constant is among the columns of both.
+    This is Gauss and Newton's method. The constant is among the columns of both. Each coefficient, times its
+    `damping`, counts as one more miss.
     """
 
     def state(coefficients: Array) -> tuple[Array, Array]:
         ratio = np.exp(np.clip(basis @ coefficients, -200, 60)) / weight.sum()
-        return ratio, metric @ (wanted - (weight * ratio) @ features)
+        return ratio, np.append(metric @ (wanted - (weight * ratio) @ features), -damping * coefficients)
 
     coefficients = np.zeros(basis.shape[1])
     ratio, miss = state(coefficients)
     for _ in range(100):
-        step = np.linalg.lstsq(metric @ (features.T * (weight * ratio)) @ basis, miss, rcond=1e-10)[0]
+        response = metric @ (features.T * (weight * ratio)) @ basis
+        step = np.linalg.lstsq(np.vstack([response, damping * np.eye(len(coefficients))]), miss, rcond=1e-10)[
+            0
+        ]
         trials = ((step / 2**k, *state(coefficients + step / 2**k)) for k in range(20))
         better = next((trial for trial in trials if trial[2] @ trial[2] < (miss @ miss) * (1 - 1e-9)), None)
         if better is None:

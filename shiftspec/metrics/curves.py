@@ -13,6 +13,8 @@ from attrs import frozen
 from shiftspec.language.expr import Number
 from shiftspec.law.rows import Array, expit, logit, share
 
+FEWEST_TIED = 8  # rows' worth; less may be one heavy row
+
 
 class Undefined(Exception):
     """A quantity has no value on these rows. The message says why."""
@@ -104,6 +106,17 @@ def _recall_at_slopes(
     return (above - value) / positive.sum(), -steepness * (
         above - negative[above].sum() / negative.sum()
     ) / negative.sum()
+
+
+def jumps_in_recall(
+    positive: Array, negative: Array, specificity: Number, cases: float, controls: float
+) -> Array:
+    """Down and up: the scores within the threshold's error that each hold more cases than noise would hide."""
+    level, shares = float(specificity), positive / positive.sum()
+    doubt = 2.3 * np.sqrt(level * (1 - level) / controls)
+    low, cut, high = (_cut(negative, min(max(level + side * doubt, 0), 1)) for side in (-1, 0, 1))
+    jumps = shares * (shares > max(0.5 / np.sqrt(cases), FEWEST_TIED / cases))
+    return np.array([-jumps[cut:high].sum(), jumps[low:cut].sum()])
 
 
 def _calibration_fit(scores: Array, positive: Array, negative: Array) -> tuple[float, Array, Array]:

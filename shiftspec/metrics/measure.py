@@ -34,6 +34,8 @@ def _mass(rows: Rows, conditions: Sequence[Expr]) -> tuple[Array, Any]:
     whole = rows.weight.sum()
     mass = (rows.weight * inside).sum() if conditions else whole
     if mass <= (0 if rows.exact else NEGLIGIBLE * whole):
+        if (rows.weight[inside] < 0).any():
+            raise Undefined(f"the estimated share with {show_events(conditions)} is not above 0")
         raise NoRows(conditions)
     return inside, mass
 
