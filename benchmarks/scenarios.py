@@ -202,6 +202,21 @@ def common_factor(random, size, is_target):
     return columns(x, score=expit(x[:, 0] + 0.2 * x[:, 3]), y=coin(random, expit(margin)))
 
 
+def by_rule(risk, referral):
+    """A rule in several of six covariates sets the risk, and who is referred to the target."""
+
+    def population(random, size, is_target):
+        x = random.normal(size=(4 * size if is_target else size, 6))
+        x = x[random.uniform(size=len(x)) < referral(x)][:size] if is_target else x
+        return columns(x, score=expit(x[:, :4].sum(axis=1) / 2 - 1), y=coin(random, risk(x)))
+
+    return population
+
+
+def two_of_four(x):
+    return (x[:, :4] > 0.5).sum(axis=1) >= 2
+
+
 def filled_in(random, size, is_target):
     """One value stands for "not measured", far more often in the target, and the risk differs there."""
     rows = linear(shift=0.4)(random, size, is_target)
@@ -478,6 +493,13 @@ SCENARIOS = {
     "nonlinear, no scores in the source": Scenario(nonlinear, **covariates(3), sample_source=unscored),
     "nonlinear, signs agree": Scenario(signs_agree, **covariates(4)),
     "nonlinear, a common factor": Scenario(common_factor, **covariates(12)),
+    "nonlinear, two of four signs": Scenario(
+        by_rule(lambda x: 0.1 + 0.5 * two_of_four(x), lambda x: 0.25 + 0.75 * two_of_four(x)), **covariates(6)
+    ),
+    "nonlinear, the worst of six": Scenario(
+        by_rule(lambda x: expit(2 * x.max(axis=1) - 3), lambda x: expit(3 * x.max(axis=1) - 4.5)),
+        **covariates(6),
+    ),
     "a filled-in value": Scenario(filled_in, **covariates(3)),
     "40 sites": Scenario(many_sites, **covariates(1, "site")),
     "label shift": Scenario(label_shift(), SCORES),

@@ -42,7 +42,8 @@ class ImportanceWeighting:
                 pull = np.sum(
                     [regression.design_for(x) @ tilt[part] for part, x in model.batches(donor.rows)], axis=0
                 )
-                worth = np.linalg.solve(regression.hessian, pull)
+                unshrunk = regression.hessian - np.diag(np.maximum(regression.penalty - 1, 0))
+                worth = np.linalg.solve(unshrunk, pull)
                 sway = (worth @ regression.design) * regression.residuals
                 # The ridge draws the ratio towards 1, and so the estimate towards the source's.
                 influence.unseen += float(worth @ (regression.penalty * regression.coefficients)) ** 2

@@ -13,7 +13,8 @@ from attrs import frozen
 
 from shiftspec.law.rows import Array
 from shiftspec.learn.fitting import Training
-from shiftspec.learn.regression import Regression, Term, term_values
+from shiftspec.learn.regression import Regression
+from shiftspec.learn.terms import Term, term_values
 
 # In log likelihood, set by simulation: for any region, each of its terms, each source row inside it, and the
 # logarithm of the ways to choose its features.

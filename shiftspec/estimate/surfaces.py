@@ -18,7 +18,7 @@ from shiftspec.estimate.rival import INTRUDER_PRICE, Rival, standardised
 from shiftspec.language.expr import Expr
 from shiftspec.law.rows import Array, Rows, chunks, expit, weighted_quantiles
 from shiftspec.learn.fitting import Training
-from shiftspec.learn.regression import term_values
+from shiftspec.learn.terms import term_values
 
 Terms: TypeAlias = Sequence[tuple[int, ...]]  # products of features
 

@@ -9,34 +9,19 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations, compress
-from typing import TypeAlias
 
 import numpy as np
 
 from shiftspec.law.rows import Array, expit, share
+from shiftspec.learn.rules import Trees, triples
+from shiftspec.learn.terms import Term, term_values
 
-Atom: TypeAlias = tuple[int, str, float]  # feature, shape, knot
-Term: TypeAlias = tuple[Atom, ...]
 KNOTS = (0.08, 0.25, 0.5, 0.75, 0.92)
 ROUNDS, TERMS_PER_ROUND, MOST_BENT, MOST_PAIRED, SHORTLIST = 5, 10, 24, 40, 40
 FEWEST_PRODUCTS, MOST_CROSSED = 10, 20
 SCREENING_ROWS = 12_000
+ROWS_FOR_RULES, RULE_ROUNDS, MOST_IN_RULES, RULE_BAR = 800, 3, 12, 20
 FREE_PENALTY = 0.3
-
-
-def term_values(terms: Sequence[Term], features: Array) -> Array:
-    values = np.ones((len(terms), features.shape[1]), np.float32)
-    for row, term in zip(values, terms, strict=True):
-        for feature, shape, knot in term:
-            column = features[feature]
-            row *= (
-                column
-                if shape == "line"
-                else column > knot
-                if shape == "step"
-                else np.maximum((column - knot) * (1 if shape == "above" else -1), 0)
-            )
-    return values
 
 
 def _gram(left: Array, weight: Array, right: Array | None = None) -> Array:
@@ -80,6 +65,8 @@ class Regression:
             if not self.extend():
                 break
             self.solve()
+        if adapt:
+            self.add_rules()
 
     @property
     def penalty(self) -> Array:
@@ -153,8 +140,8 @@ class Regression:
             )
 
     @cached_property
-    def bends(self) -> tuple[list[Term], list[Term]]:
-        """Candidate terms in one variable, and those of them that are tried in products."""
+    def order(self) -> list[int]:
+        """The features, strongest first."""
         sample = self.features[:, :: max(1, self.features.shape[1] // 3000)]
         strength = np.abs(self.coefficients[1 : 1 + len(sample)]) * sample.std(axis=1)
         if len(sample) > MOST_BENT:
@@ -162,7 +149,12 @@ class Regression:
                 np.abs((self.features**2 - (sample**2).mean(axis=1)[:, None]) @ self.residuals)
                 / self.weight.sum()
             )
-        order = [int(feature) for feature in np.argsort(-strength, kind="stable")]
+        return [int(feature) for feature in np.argsort(-strength, kind="stable")]
+
+    @cached_property
+    def bends(self) -> tuple[list[Term], list[Term]]:
+        """Candidate terms in one variable, and those of them that are tried in products."""
+        sample, order = self.features[:, :: max(1, self.features.shape[1] // 3000)], self.order
         singles: list[Term] = [
             ((feature, "line", 0.0),) for feature in order[:200] if self.shrunk[feature + 1]
         ]
@@ -177,15 +169,33 @@ class Regression:
             partners += [((feature, shape, knots[2]),) for shape in ("step", "above")] * (rank < 12)
         return singles, partners
 
+    @cached_property
+    def screened(self) -> tuple[slice, Array]:
+        """The rows on which candidates are first tried, and their features."""
+        some = slice(None, None, max(1, len(self.weight) // SCREENING_ROWS))
+        return some, np.ascontiguousarray(self.features[:, some])
+
+    def add_rules(self) -> None:
+        """Where bends were needed, the truth may be a rule in several variables that they only come near."""
+        if min(len(self.weight), self.weight.sum()) < ROWS_FOR_RULES or not len(self.features):
+            return
+        (some, features), leading = self.screened, self.order[:MOST_IN_RULES]
+        options = triples(
+            features, leading, self.residuals[some], self.dispersion * self.curvature[some], RULE_BAR / 2
+        )
+        trees = Trees(features, leading, self.weight[some]) if self.picked else None
+        options += trees.nodes(self.response[some]) if trees else ()
+        for _ in range(RULE_ROUNDS):
+            left = trees.nodes(share(self.residuals, self.weight)[some]) if trees else ()
+            if not self.add_best([*options, *left], RULE_BAR):
+                break
+            self.solve()
+
     def extend(self) -> bool:
         singles, partners = self.bends
         partners = list(dict.fromkeys([*partners, *(term for term in self.picked if len(term) < 3)]))
-        some = slice(None, None, max(1, len(self.weight) // SCREENING_ROWS))
-        features, residuals, curvature = (
-            np.ascontiguousarray(self.features[:, some]),
-            self.residuals[some],
-            self.curvature[some],
-        )
+        some, features = self.screened
+        residuals, curvature = self.residuals[some], self.curvature[some]
         values = term_values(partners, features)
         values -= (values @ curvature / curvature.sum())[:, None].astype(np.float32)
         spread = _gram(values**2, curvature) - _gram(values, curvature) ** 2 / curvature.sum()
@@ -196,9 +206,12 @@ class Regression:
             return True
         best = zip(*np.unravel_index(np.argsort(-promise, axis=None)[:SHORTLIST], promise.shape), strict=True)
         products = [tuple(sorted(partners[a] + partners[b])) for a, b in best if a <= b]
-        options = [
-            term for term in dict.fromkeys([*singles, *products, *partners]) if term not in self.picked
-        ]
+        return self.add_best([*singles, *products, *partners], bar)
+
+    def add_best(self, candidates: Sequence[Term], bar: float) -> bool:
+        picked, (some, features) = set(self.picked), self.screened
+        if not (options := [term for term in dict.fromkeys(candidates) if term not in picked]):
+            return False
         if some.step > 1:  # screen on some rows, decide on all
             scores, covariance, _ = self.score_test(term_values(options, features), some)
             options = [options[k] for k in np.argsort(-(scores**2) / np.diag(covariance))[:SHORTLIST]]

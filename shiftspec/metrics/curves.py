@@ -111,7 +111,7 @@ def _recall_at_slopes(
 def jumps_in_recall(
     positive: Array, negative: Array, specificity: Number, cases: float, controls: float
 ) -> Array:
-    """Down and up: the scores within the threshold's error that each hold more cases than noise would hide."""
+    """Down and up: the scores within the threshold's error that each hold more cases than noise hides."""
     level, shares = float(specificity), positive / positive.sum()
     doubt = 2.3 * np.sqrt(level * (1 - level) / controls)
     low, cut, high = (_cut(negative, min(max(level + side * doubt, 0), 1)) for side in (-1, 0, 1))
