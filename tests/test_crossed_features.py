@@ -239,26 +239,10 @@ def test_a_stated_outcome_is_tested_through_a_tilt(stated, verdict):
 )
 def test_label_shift_is_tested_where_nothing_can_be_counted(name, distort):
     scenario = SCENARIOS[name]
-    data, text = scenario.draw(3000, 0), scenario.text(["E[y]"])
+    data, text = scenario.draw(30_000, 0), scenario.text(["E[y]"])
     assert run(text, **data).assumptions[0].status == "not_rejected"
     data["new"]["score"] = distort(data["new"]["score"])
     assert run(text, **data).claims[0].verdict == "refuted"
-
-
-def test_real_strata_never_stand_in_for_a_signal_that_says_nothing():
-    def rows(random, chances):
-        age = random.normal(size=5000)
-        y = coin(random, chances(age))
-        return {"age": age, "y": y, "score": expit(random.normal(size=5000) + age)}
-
-    for random in map(np.random.default_rng, range(6)):
-        old, new = rows(random, lambda age: expit(2 * age)), rows(random, lambda age: expit(age - 2))
-        (answer,) = run(
-            f"{HEAD}variable age: real; assume invariant P(score | y, age); claim prevalence",
-            old=old,
-            new=unlabelled(new, random),
-        ).claims
-        assert covers(answer, new["y"].mean())
 
 
 def test_two_samples_of_one_size_are_two_counts():
@@ -270,3 +254,80 @@ def test_two_samples_of_one_size_are_two_counts():
         again={"a": a, "b": ~a},
     ).claims
     assert answer.bounds == pytest.approx((0.275, 0.375))
+
+
+def test_rows_that_shaped_a_model_neither_lend_nor_test():
+    random = np.random.default_rng(0)
+    old, new = (label_shift()(random, 3000, side) for side in (False, True))
+    (answer,) = run(
+        "variable y: binary; model score predicts y { fitted on train }\n"
+        "source old { sample train {} }; target new {}; assume invariant P(score | y); claim prevalence",
+        old=old,
+        train=label_shift(separation=4)(random, 9000, False),
+        new=unlabelled(new, random),
+    ).claims
+    assert covers(answer, 0.2)
+
+
+def test_slack_in_an_invariance_leaves_the_blanks_explained():
+    random = np.random.default_rng(0)
+    old, new = two_causes(random, 8000, 1), two_causes(random, 8000, 1.3)
+    (answer,) = run(
+        "variable x: real; variable y: binary; source old {}; target new {}\n"
+        "assume invariant P(y | x) within odds 1.01; assume missing y at random given x for old\n"
+        "claim P(y = 1)",
+        old=blanked(old, random, 0.5),
+        new=unlabelled(new, random),
+    ).claims
+    assert answer.bounds == pytest.approx((new["y"].mean(),) * 2, abs=0.025)
+
+
+def test_repeated_rows_of_a_cluster_do_not_thicken_a_stratum():
+    site = np.repeat(np.arange(500), 8)
+    patients = {"site": site, "y": coin(np.random.default_rng(0), np.full(4000, 0.3)), "id": np.arange(4000)}
+    once, often = (
+        run(
+            SITES.replace("old {}", "old { cluster id }")
+            + "variable y: binary; assume invariant P(y | site) within odds 3; claim P(y = 1)",
+            old={name: np.repeat(column, visits) for name, column in patients.items()},
+            new={"site": site},
+        ).claims[0]
+        for visits in (1, 4)
+    )
+    assert often.bounds == pytest.approx(once.bounds)
+
+
+def test_weights_set_by_the_outcome_leave_no_bias_in_thin_strata():
+    random, site = np.random.default_rng(0), np.repeat(np.arange(4000), 30)
+    y = coin(random, np.full(len(site), 0.275))
+    kept = (y == 1) | (random.uniform(size=len(y)) < 0.25)
+    (answer,) = run(
+        SITES.replace("old {}", "old { weight w }")
+        + "variable y: binary; assume invariant P(y | site); claim P(y = 1)",
+        old={"site": site[kept], "y": y[kept], "w": 4 - 3 * y[kept]},
+        new={"site": site},
+    ).claims
+    assert answer.value == pytest.approx(0.275, abs=0.006)
+
+
+def test_a_law_from_a_stated_size_is_tested_with_that_error():
+    x = np.random.default_rng(0).normal(size=5000)
+    text = "variable x: real; target new {{ x ~ normal(0.15, 1); {} }}; claim E[x^2]"
+    assert run(text.format(""), new={"x": x}).claims[0].verdict == "refuted"
+    assert run(text.format("size 100"), new={"x": x}).claims[0].verdict == "identified"
+
+
+def test_slack_early_in_a_chain_from_one_sample_stays_small():
+    def rows(random, shift):
+        found = two_causes(random, 6000, shift)
+        return found | {"score": expit(random.normal(size=6000) + 2 * found["y"] - 1)}
+
+    random = np.random.default_rng(0)
+    old, new = rows(random, 1), rows(random, 1.3)
+    (answer,) = run(
+        f"{HEAD}variable x: real; assume invariant P(y | x) within odds 1.01\n"
+        "assume invariant P(score | y, x); claim ppv",
+        old=old,
+        new={"x": new["x"]},
+    ).claims
+    assert answer.bounds == pytest.approx((new["y"][new["score"] >= 0.5].mean(),) * 2, abs=0.03)

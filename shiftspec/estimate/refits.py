@@ -15,7 +15,8 @@ from shiftspec.law.sample import Law
 
 CUTS = 0.1, 0.3, 0.5, 0.7, 0.9
 ROUGHNESS = 0.02  # a smooth fit misses a share by a little at any size
-ROWS_IN_A_PIECE, MOST_PIECES = 20, 200
+ROWS_IN_A_PIECE, MOST_PIECES = 60, 200
+HELD_AT_AN_EDGE = 1.2  # a fit that cannot go further misses by more than a sample would
 
 
 @frozen(eq=False, slots=False)
@@ -55,7 +56,8 @@ class Refit:
             for law in laws
         )
         noise = sum(1 / max(size, 1) for size in sizes)
-        return np.abs(self.nearest(mine, wanted) - wanted), np.sqrt(np.abs(wanted * (1 - wanted)) * noise)
+        middle = np.clip(((found := self.nearest(mine, wanted)) + wanted) / 2, CUTS[0], CUTS[-1])
+        return np.abs(found - wanted), HELD_AT_AN_EDGE * np.sqrt(middle * (1 - middle) * noise)
 
     def rejects(self, risk: float, slack: Slack | None) -> bool:
         (misses, errors), allowed = self.misses, ROUGHNESS + float(slack.distance if slack else 0)

@@ -20,7 +20,8 @@ KNOTS = (0.08, 0.25, 0.5, 0.75, 0.92)
 ROUNDS, TERMS_PER_ROUND, MOST_BENT, MOST_PAIRED, SHORTLIST = 5, 10, 24, 40, 40
 FEWEST_PRODUCTS, MOST_CROSSED = 10, 20
 SCREENING_ROWS = 12_000
-ROWS_FOR_RULES, RULE_ROUNDS, MOST_IN_RULES, RULE_BAR = 800, 3, 12, 20
+ROWS_FOR_RULES = 100, 5000  # the fewest, and the most at which they are sought with no sign of a bend
+RULE_ROUNDS, MOST_IN_RULES, RULE_BAR = 3, 12, 11
 FREE_PENALTY = 0.3
 
 
@@ -176,18 +177,21 @@ class Regression:
         return some, np.ascontiguousarray(self.features[:, some])
 
     def add_rules(self) -> None:
-        """Where bends were needed, the truth may be a rule in several variables that they only come near."""
-        if min(len(self.weight), self.weight.sum()) < ROWS_FOR_RULES or not len(self.features):
+        """In a large sample, a rule in several variables would already have called for some bend."""
+        rows, (some, features) = min(len(self.weight), self.weight.sum()), self.screened
+        leading = [feature for feature in self.order if self.shrunk[feature + 1]][:MOST_IN_RULES]
+        if rows < ROWS_FOR_RULES[0] or len(leading) < 2:
             return
-        (some, features), leading = self.screened, self.order[:MOST_IN_RULES]
-        options = triples(
-            features, leading, self.residuals[some], self.dispersion * self.curvature[some], RULE_BAR / 2
+        noise = self.dispersion * self.curvature[some]
+        options = triples(features, leading, self.residuals[some], noise, RULE_BAR)
+        trees = (
+            Trees(features, leading, self.weight[some]) if self.picked or rows < ROWS_FOR_RULES[1] else None
         )
-        trees = Trees(features, leading, self.weight[some]) if self.picked else None
-        options += trees.nodes(self.response[some]) if trees else ()
+        if trees:
+            options += [*trees.tally(self.response[some]), *trees.nodes(self.response[some])]
         for _ in range(RULE_ROUNDS):
             left = trees.nodes(share(self.residuals, self.weight)[some]) if trees else ()
-            if not self.add_best([*options, *left], RULE_BAR):
+            if not self.add_best([*options, *left], RULE_BAR, 0.8 + 1.3 * math.log(len(features))):
                 break
             self.solve()
 
@@ -208,7 +212,8 @@ class Regression:
         products = [tuple(sorted(partners[a] + partners[b])) for a, b in best if a <= b]
         return self.add_best([*singles, *products, *partners], bar)
 
-    def add_best(self, candidates: Sequence[Term], bar: float) -> bool:
+    def add_best(self, candidates: Sequence[Term], bar: float, price: float = 0) -> bool:
+        """A term pays the `price` for each of its features, which were chosen on these rows."""
         picked, (some, features) = set(self.picked), self.screened
         if not (options := [term for term in dict.fromkeys(candidates) if term not in picked]):
             return False
@@ -218,12 +223,15 @@ class Regression:
         values = term_values(options, self.features)
         scores, covariance, explained = self.score_test(values, slice(None))
         chosen: list[int] = []
+        bars = bar + price * np.array(
+            [len({atom[0] for atom in term if atom[1] != "at least"}) for term in options]
+        )
         noise = np.full(len(values), self.dispersion)
         if not self.logistic:
             noise = np.maximum(noise, self.noise_under(values - explained.astype(np.float32) @ self.design))
         for _ in range(TERMS_PER_ROUND):
-            statistics = scores**2 / np.maximum(np.diag(covariance), 1e-9) / noise
-            if statistics[pick := int(statistics.argmax())] < bar:
+            statistics = scores**2 / np.maximum(np.diag(covariance), 1e-9) / noise - bars
+            if statistics[pick := int(statistics.argmax())] < 0:
                 break
             chosen.append(pick)
             loading = covariance[:, pick] / covariance[pick, pick]

@@ -1,4 +1,4 @@
-"""The terms that a regression may add: products of shapes in single features."""
+"""The terms that a regression may add: shapes in single features, joined one by one."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -9,15 +9,18 @@ from shiftspec.law.rows import Array
 
 Atom: TypeAlias = tuple[int, str, float]  # feature, shape, knot
 Term: TypeAlias = tuple[Atom, ...]
-# Each shape joins a column, less its knot, to the term so far.
-SHAPES: dict[str, Callable[[Array, Array], Array]] = {
-    "line": lambda term, past: term * past,
-    "step": lambda term, past: term * (past > 0),
-    "until": lambda term, past: term * (past <= 0),
-    "above": lambda term, past: term * np.maximum(past, 0),
-    "below": lambda term, past: term * np.maximum(-past, 0),
-    "depth of step": lambda term, past: np.minimum(term, past),
-    "depth of until": lambda term, past: np.minimum(term, -past),
+# How each shape joins a column and a knot to the term so far, which starts at 1.
+SHAPES: dict[str, Callable[[Array, Array, float], Array]] = {
+    "line": lambda term, column, knot: term * column,
+    "step": lambda term, column, knot: term * (column > knot),
+    "until": lambda term, column, knot: term * (column <= knot),
+    "above": lambda term, column, knot: term * np.maximum(column - knot, 0),
+    "below": lambda term, column, knot: term * np.maximum(knot - column, 0),
+    "depth of step": lambda term, column, knot: np.minimum(term, column - knot),
+    "depth of until": lambda term, column, knot: np.minimum(term, knot - column),
+    "count of step": lambda term, column, knot: term + (column > knot),
+    "count of until": lambda term, column, knot: term + (column <= knot),
+    "at least": lambda term, column, knot: term > knot,
 }
 
 
@@ -25,8 +28,12 @@ def term_values(terms: Sequence[Term], features: Array) -> Array:
     values = np.ones((len(terms), features.shape[1]), np.float32)
     for row, term in zip(values, terms, strict=True):
         for feature, shape, knot in term:
-            row[:] = SHAPES[shape](row, features[feature] - np.float32(knot))
+            row[:] = SHAPES[shape](row, features[feature], knot)
     return values
+
+
+def at_least(count: int, signs: Term) -> Term:
+    return (*((feature, f"count of {shape}", knot) for feature, shape, knot in signs), (0, "at least", count))
 
 
 def depth_in(box: Term) -> Term:
