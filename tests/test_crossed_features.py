@@ -331,3 +331,21 @@ def test_slack_early_in_a_chain_from_one_sample_stays_small():
         new={"x": new["x"]},
     ).claims
     assert answer.bounds == pytest.approx((new["y"][new["score"] >= 0.5].mean(),) * 2, abs=0.03)
+
+
+def test_one_cluster_to_a_stratum_still_shows_how_clusters_differ():
+    site = np.repeat(np.arange(20), 50)
+    (answer,) = run(
+        SITES.replace("old {}", "old { cluster id }")
+        + "variable y: binary; assume invariant P(y | site); claim P(y = 1)",
+        old={"site": site, "id": site, "y": site % 2},
+        new={"site": np.repeat(site, 20)},
+    ).claims
+    assert answer.interval == pytest.approx((0.27, 0.73), abs=0.06)  # as for 10 of 20
+
+
+def test_a_claim_about_which_outcomes_are_blank_is_not_answered_from_filled_in_ones():
+    random = np.random.default_rng(0)
+    rows = blanked(label_shift()(random, 500, True), random, 0.7)
+    (answer,) = run("variable y: binary; target new {}; claim P(missing(y))", new=rows).claims
+    assert answer.verdict == "undecided"

@@ -21,7 +21,7 @@ def answer_to(claim, unit=1, limits="", new=None):
     ).claims[0]
 
 
-@pytest.mark.parametrize("unit", [1e-6, 1, 1e6, 1e12])
+@pytest.mark.parametrize("unit", [1e-15, 1, 1e6, 1e12])
 def test_bounds_do_not_depend_on_the_unit(unit):
     assert np.array(answer_to("mae(a)", unit).bounds) / unit == pytest.approx([0.4, np.inf], rel=0.01)
     assert answer_to("bias(a)", unit).bounds == (-np.inf, np.inf)
@@ -42,15 +42,29 @@ def test_a_loss_that_grows_slowly_or_has_a_pole_is_unbounded(loss, least):
     assert answer_to(f"E[{loss}]").bounds == pytest.approx((0.8 * least.mean(), np.inf), rel=0.02)
 
 
-def test_a_window_between_two_tests_can_be_hit():
-    assert answer_to("P(y > a + 1, y < a + 2)").bounds == pytest.approx((0, 0.2), abs=0.002)
+@pytest.mark.parametrize("window", ["y > a + 1, y < a + 2", "log(y) in [2, 2.1]", "100 / y in [3, 4]"])
+def test_a_window_between_two_tests_can_be_hit(window):
+    assert answer_to(f"P({window})").bounds == pytest.approx((0, 0.2), abs=0.002)
 
 
-def test_a_far_limit_does_not_trap_the_search_for_r2():
-    tried = [r2_score(np.append(Y, 0 * GAP + y), np.append(X, GAP)) for y in np.linspace(0, 12, 121)]
-    assert answer_to("r2(a)", limits="in [0, 1000]").bounds == pytest.approx(
-        (min(tried), max(tried)), rel=0.03
+def test_a_bin_is_filled_up_to_its_edge():
+    answer = answer_to('E[y] where bins(y, 5) = "[4, 6)"', limits="in [0, 10]")
+    assert answer.bounds == pytest.approx((4, 6))
+
+
+@pytest.mark.parametrize("limits", ["", "in [-100, 1e6]"])
+def test_a_ratio_of_two_losses_is_extreme_where_neither_is(limits):
+    worlds, x = (np.append(Y, 0 * GAP + y) for y in np.linspace(0, 12, 601)), np.append(X, GAP)
+    tried = [np.mean((y - x) ** 2) / np.mean((y - 1.1 * x) ** 2) for y in worlds]
+    assert answer_to("mse(a) / mse(b)", limits=limits).bounds == pytest.approx(
+        (min(tried), max(tried)), rel=0.01
     )
+
+
+@pytest.mark.parametrize("limits", ["", "in [0, 1000]"])
+def test_a_far_limit_does_not_trap_the_search_for_r2(limits):
+    tried = [r2_score(np.append(Y, 0 * GAP + y), np.append(X, GAP)) for y in np.linspace(0, 12, 121)]
+    assert answer_to("r2(a)", limits=limits).bounds == pytest.approx((min(tried), max(tried)), rel=0.03)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +74,7 @@ def test_a_far_limit_does_not_trap_the_search_for_r2():
         ("E[y^2]", (0, np.inf)),
         ("E[y | y > 0]", (0, np.inf)),
         ("r2(a)", (-np.inf, 1)),
+        ("sd[y]", (0, np.inf)),
     ],
 )
 def test_a_target_wholly_outside_shows_no_stand_in_for_infinity(claim, bounds):

@@ -87,3 +87,11 @@ def test_tied_scores_at_the_asked_specificity_leave_both_cuts_open():
 
     text = f"{BINARY}assume invariant P(score | y); claim sensitivity(specificity = 0.9)"
     assert coverage(answers(text, rows, 20), 0.75) >= 0.9
+
+
+def test_a_clear_signal_may_call_for_a_strong_tilt():
+    def rows(random, is_target):
+        y = random.normal(size=1000) * (0.4 if is_target else 1)
+        return {"y": y, "score": 2 * y + random.normal(size=1000)}
+
+    assert coverage(answers(f"{REAL}assume invariant P(score | y); claim E[y^2]", rows, 10), 0.16) >= 0.8

@@ -24,6 +24,7 @@ from shiftspec_estimators.tilting import Tilt, linear_tilt, tilt
 BEYOND = "support gap: the target's {} seems to reach past the source's"
 FITS_WELL = 0.05
 PIECES, MOST_TERMS, ROWS_FOR_A_TERM = (1, 2, 4, 8, 16), 30, 60
+WEAK = 0.08  # of a shift, that a signal may leave unseen
 USUAL_TILT = 0.7  # of the log ratio, for each standard deviation of a term
 END, MOST_AT_AN_END = 0.02, 0.2  # of the channel's rows, and of the target
 
@@ -75,10 +76,14 @@ def of_numbers(sieve: Sieve, samples: Samples) -> Solution:
         sureness = sum(1 / min(law.effective_size, 1e8) for law in (channel, seen)) ** -0.5
         return (basis, mine, wanted, sureness * whitening(mine, rows.weight)), theirs - wanted
 
+    def faint(equations: int) -> Array:
+        return sieve.faint_tilts(hidden, guesses[0].astype(np.float64), places(2)[0], equations)
+
+    # Left free, a tilt would chase the noise in a weak signal, and end on a narrow band of values.
+    damping = min(faint(0).std(axis=0).max(initial=0) / WEAK, 1) / USUAL_TILT
     for pieces in PIECES:
         equations, centred = system(pieces)
-        # Left free, a tilt would chase the noise in a weak signal, and end on a narrow band of values.
-        found = tilt(channel, *equations, (np.arange(equations[0].shape[1]) > 0) / USUAL_TILT)
+        found = tilt(channel, *equations, damping * (np.arange(equations[0].shape[1]) > 0))
         misfit, terms = _misfit(sieve, found, equations[2], centred), centred.shape[1]
         if misfit == 1 or (pieces >= 4 and terms > min(MOST_TERMS, channel.effective_size / ROWS_FOR_A_TERM)):
             break
@@ -88,5 +93,4 @@ def of_numbers(sieve: Sieve, samples: Samples) -> Solution:
         # A region's share can hide in detail that the signal smooths away, so it is left free.
         equations, centred = system(max(3, pieces - 1), *(rows[test] for test in tests))
         found = linear_tilt(channel, found.ratio * rows.weight.sum() + 0.2, *equations)
-    faint = sieve.faint_tilts(hidden, guesses[0].astype(np.float64), places(2)[0], centred.shape[1])
-    return Solution(found, centred, faint, misfit=misfit)
+    return Solution(found, centred, faint(centred.shape[1]), misfit=misfit)

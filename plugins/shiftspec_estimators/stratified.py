@@ -115,6 +115,8 @@ def by_cells(upstream: Law, donor: Sample, step: Take, plan: Plan) -> Law:
         share(demand[theirs], others) * masses.sum(),
         doubt[theirs],
     )
+    if donor.cluster is not None:
+        fit = evolve(fit, unswayed=_held_out(fit, donor, mine, theirs, chances).donor)
     plain = Augmented(upstream, donor, fit, plan.keep, plan.tests)
 
     @cache

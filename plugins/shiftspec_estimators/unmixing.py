@@ -115,19 +115,18 @@ def unmixed(plan: Plan, samples: Samples, featurise: Featuriser, seed: int) -> L
     if goes_row_by_row(step):
         return by_inversion(law_of(step.equations[0].seen, samples), step, plan, samples)
     laws = [(law_of(evolve(e.channel, lends=True), samples), law_of(e.seen, samples)) for e in step.equations]
-    if not all(expr.type.finite for expr in (*step.hidden, *step.strata)):
-        sieve = Sieve(*laws[0], step, plan, seed)
-        is_finite = all(expr.type.finite for expr in step.hidden)
-        return sieve.law(of_levels(sieve) if is_finite else of_numbers(sieve, samples))
-    channel, seen = laws[0]
-    values = merged(channel.rows, step.hidden)[0]
-    if len(step.hidden) == 1 and not step.strata and len(values) < len(step.hidden[0].type.levels):
-        absent = [
-            label
-            for code, label in enumerate(step.hidden[0].type.levels)
-            if code not in values[step.hidden[0]]
-        ]
+    (channel, seen), is_finite = laws[0], all(expr.type.finite for expr in step.hidden)
+    if not is_finite:
+        sieve = Sieve(channel, seen, step, plan, seed)
+        return sieve.law(of_numbers(sieve, samples))
+    values, only = merged(channel.rows, step.hidden)[0], step.hidden[0]
+    if len(step.hidden) == 1 and (
+        absent := [k for c, k in enumerate(only.type.levels) if c not in values[only]]
+    ):
         raise Uncovered(f"no row of the channel's sample has {show_all(step.hidden)} = {absent[0]}")
+    if not all(expr.type.finite for expr in step.strata):
+        sieve = Sieve(channel, seen, step, plan, seed)
+        return sieve.law(of_levels(sieve))
     strata = merged(seen.rows, step.strata)[0]
     views: list[list[View]] = [[] for _ in range(len(strata))]
     for equation, (lent, shown) in zip(step.equations, laws, strict=True):

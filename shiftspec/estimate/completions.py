@@ -1,16 +1,17 @@
 """Laws in which some rows' values are unknown: a gap, or a blank outcome."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 from attrs import evolve, frozen
 
 from shiftspec.language.expr import Curve, Expr, Mean, Term, Variable, base_variables
+from shiftspec.law.candidates import Blend, Candidates
 from shiftspec.law.cells import condensed
 from shiftspec.law.rows import UNKNOWN, Array, Rows, first_of_each
-from shiftspec.law.sample import Influence, Law, Only, Sample, Worlds, normalised
-from shiftspec.law.unseen import Candidates, every_level, is_unknown, unknown_column
+from shiftspec.law.sample import Influence, Law, Only, Sample, Worlds, blend, normalised
+from shiftspec.law.unseen import every_level, is_unknown, unknown_column
 
 
 def is_a_number(expr: Expr) -> bool:
@@ -42,7 +43,8 @@ class Completions:
     inner: Worlds
     unknown: Sequence[Expr]
     own_terms: Sequence[Term] = ()  # a number's candidates depend on what is asked of it
-    is_linear: bool = True
+    blends: Sequence[Blend] = ()
+    is_near: bool = False  # with no candidate far from the numbers at hand
 
     @property
     def has_numbers(self) -> bool:
@@ -54,7 +56,7 @@ class Completions:
         for expr in sorted(self.unknown, key=is_a_number):
             found = found.with_values(
                 expr,
-                Candidates(found.rows, expr, self.own_terms).pairs(self.is_linear)
+                Candidates(found.rows, expr, self.own_terms, self.blends).pairs(self.is_near)
                 if is_a_number(expr)
                 else every_level(expr)[None, :, None],
             )
@@ -85,6 +87,18 @@ class Completions:
         return np.where(
             rows.mask(term.given), rows.numbers(term.of if isinstance(term, Mean) else term.score), 0
         )
+
+    def at_most(self, prices: Blend) -> Law:
+        losses = (np.nan_to_num(self.losses(term, self.rows), posinf=0, neginf=0) for term in self.own_terms)
+        worths = (prices.get(term, 0) * own for term, own in zip(self.own_terms, losses, strict=True))
+        return self.best(sum(worths, np.zeros(len(self.rows))))
+
+    def likely_laws(self) -> Iterator[Law]:
+        """Where to start a search: a far limit can trap one from the centre, and a variance needs both ends."""
+        yield from map(self.at_most, self.blends)
+        for term in self.own_terms if len(self.own_terms) > 1 else ():
+            low, high = (self.at_most({term: sign}) for sign in (-1, 1))
+            yield from (low, high, blend(low, high, 0.5))
 
     def unless_none(self, wanted: Array) -> Array:
         return np.asarray(wanted | (np.bincount(self.parent, wanted) == 0)[self.parent])

@@ -7,17 +7,16 @@ from functools import cached_property
 import numpy as np
 from attrs import evolve, frozen
 
-from shiftspec.estimate.completions import Completions
 from shiftspec.estimate.execution import Executor, Fit
 from shiftspec.estimate.extremes import Point, extreme, is_a_ratio
 from shiftspec.estimate.intervals import Spread, level_for, spread_of
 from shiftspec.estimate.registry import Choice, PluginFault, declines
-from shiftspec.estimate.unbounded import runs_away
+from shiftspec.estimate.unbounded import runs_away, suited_to
 from shiftspec.estimate.unseen_rows import over_outcomes, unseen_classes
 from shiftspec.findings import Ends
 from shiftspec.identify.planner import Route
 from shiftspec.language.arithmetic import limits
-from shiftspec.language.expr import Curve, Expr, Mean, Term, terms
+from shiftspec.language.expr import Curve, Expr, Mean, Term
 from shiftspec.law.borrowing import Uncovered
 from shiftspec.law.rows import Array
 from shiftspec.law.sample import Only, Worlds, rows_meeting
@@ -59,12 +58,8 @@ class Estimate:
 
     @cached_property
     def worlds(self) -> dict[Term, Worlds]:
-        found = {fit: (self.overrides or {}).get(fit, fit.worlds) for fit in self.distinct_fits}
-        for fit, worlds in found.items():
-            if isinstance(worlds, Completions) and worlds.has_numbers:
-                own = [term for term in self.fits if self.fits[term] is fit]
-                found[fit] = evolve(worlds, own_terms=own, is_linear=is_a_ratio(self.quantity))
-        return {term: found[fit] for term, fit in self.fits.items()}
+        worlds = {term: (self.overrides or {}).get(fit, fit.worlds) for term, fit in self.fits.items()}
+        return suited_to(self.quantity, worlds)
 
     @property
     def distinct_fits(self) -> list[Fit]:
@@ -107,19 +102,18 @@ class Estimate:
 
     @property
     def is_point(self) -> bool:
-        return self.point(1).value - self.point(0).value <= 1e-12 and self.bounds[1] - self.bounds[0] <= 1e-12
+        width = max(self.point(1).value - self.point(0).value, self.bounds[1] - self.bounds[0])
+        return width <= 1e-12 * min(self.point(0).size, 1)
 
     @property
     def sharp(self) -> bool | None:
-        """None: the search for a curve's extremes is thorough, but it is not a proof."""
-        if is_kinked(self.quantity) or not all(fit.is_sharp for fit in self.distinct_fits):
+        """None: the search for extremes is thorough, but it is not a proof."""
+        # Two sets of laws can rest on the same blanks, which are then filled in twice.
+        loose = {worlds for worlds in self.worlds.values() if not isinstance(worlds, Only)}
+        if len(loose) > 1 or is_kinked(self.quantity) or not all(fit.is_sharp for fit in self.distinct_fits):
             return False
-        return (
-            True
-            if is_a_ratio(self.quantity)
-            or all(not isinstance(t, Curve) or t.name == "auroc" for t in terms(self.quantity))
-            else None
-        )
+        is_auroc = isinstance(self.quantity, Curve) and self.quantity.name == "auroc"
+        return is_auroc or is_a_ratio(self.quantity) or None
 
     @cached_property
     def gap(self) -> float | None:

@@ -3,18 +3,29 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from heapq import nlargest
+from itertools import chain
 
 import numpy as np
 from attrs import frozen
 
 from shiftspec.estimate.completions import Completions
-from shiftspec.language.expr import Const, Expr, Mean, Op, Term, terms
+from shiftspec.language.arithmetic import limits
+from shiftspec.language.expr import Const, Curve, Expr, Mean, Op, Term, terms
 from shiftspec.law.rows import Array
 from shiftspec.law.sample import Law, Only, Worlds, blend
 from shiftspec.metrics.curves import Undefined
-from shiftspec.metrics.measure import Measured, arithmetic_parts, conditions_of, is_kinked, measure
+from shiftspec.metrics.measure import (
+    Measured,
+    arithmetic_parts,
+    conditions_of,
+    is_kinked,
+    measure,
+    score_order,
+)
 
 SWEEP = (0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97)
+MOST_CUTS = 60
 
 
 @frozen(eq=False, slots=False)
@@ -31,6 +42,14 @@ class Point:
     @property
     def value(self) -> float:
         return float(self.measured.value)
+
+    @cached_property
+    def size(self) -> float:
+        """Of the numbers that make it up, in its own unit; 1 for a share. Rounding is judged against this."""
+        slopes, values = self.measured.sensitivities(), self.measured.values
+        if all(limits(term) == (0, 1) for term in self.laws):
+            return 1.0
+        return sum(abs(slopes[term] * float(values[term])) for term in self.laws if term in values)
 
     def gradients(self, of: Expr | None = None) -> dict[Law, Array]:
         found: dict[Law, Array] = {}
@@ -115,19 +134,28 @@ class _Climb:
             gained = self.height(best) - self.height(point)
             if gained >= 0:
                 point = best
-            if gained <= (1e-10 if corners_suffice else 1e-6) * max(1, abs(point.value)):
+            if gained <= (1e-10 if corners_suffice else 1e-6) * max(min(1, point.size), abs(point.value)):
                 break
         return point
+
+    def by_cuts(self, centre: Point, gains: Mapping[Worlds, Array]) -> Iterator[Point]:
+        """No gradient sees a threshold jump over tied scores. So sort the outcomes around each cut."""
+        for term, law in centre.laws.items():
+            if (
+                isinstance(term, Curve)
+                and term.name == "recall_at"
+                and (worlds := self.worlds[term]) in gains
+            ):
+                scores, place = score_order(term, law.rows)
+                label, inside = law.rows.mask([term.label]), law.rows.mask(term.given)
+                sign = self.sign * centre.measured.sensitivities()[term]
+                for cut in range(len(scores) + 1) if len(scores) <= MOST_CUTS else ():
+                    yield self.corner({**gains, worlds: sign * inside * (label == (place >= cut))}, centre)
 
     def starts(self, centre: Point) -> Iterator[Point]:
         """Corners across the range of each denominator: with that fixed, what is left is close to linear."""
         gains = self.gains(centre)
-        for (
-            term,
-            gradient,
-        ) in centre.measured.term_gradients():  # a far limit can trap a climb from the centre
-            if isinstance(among := self.worlds[term], Completions) and among.has_numbers:
-                yield from (self.corner({**gains, among: sign * gradient}, centre) for sign in (-1, 1))
+        yield from self.by_cuts(centre, gains)
         events = dict.fromkeys(
             (self.worlds[t], event)
             for t in centre.laws
@@ -151,17 +179,20 @@ class _Climb:
 
     def summit(self) -> Point:
         centre = Point(self.quantity, {term: self.worlds[term].centre for term in terms(self.quantity)})
-        if is_a_ratio(self.quantity):
-            return self.ascend(centre, True)
-        best = sorted(self.starts(centre), key=self.height, reverse=True)[:2]
-        return max(
-            (
-                self.ascend(start, False)
-                for start in (centre, *best)
-                if start is centre or self.height(start) > -np.inf
-            ),
-            key=self.height,
-        )
+        is_ratio = is_a_ratio(self.quantity)
+        starts = chain(likely_corners(centre, self.worlds), () if is_ratio else self.starts(centre))
+        best = [start for start in nlargest(2, starts, key=self.height) if self.height(start) > -np.inf]
+        has_blends = any(isinstance(among, Completions) and among.blends for among in self.worlds.values())
+        tried = best[:1] if best and has_blends else [centre, *best]
+        return max((self.ascend(start, is_ratio) for start in tried), key=self.height)
+
+
+def likely_corners(point: Point, worlds: Mapping[Term, Worlds]) -> Iterator[Point]:
+    for among in dict.fromkeys(worlds[term] for term in point.laws):
+        for law in among.likely_laws() if isinstance(among, Completions) else ():
+            yield Point(
+                point.quantity, {t: law if worlds[t] is among else own for t, own in point.laws.items()}
+            )
 
 
 def extreme(quantity: Expr, worlds: Mapping[Term, Worlds], sign: int) -> Point:

@@ -151,7 +151,7 @@ def spread_of(point: Point, unseen: float = 0.0, outcomes: Set[Variable] = froze
     influence, measured = influence_on(point), point.measured
     variance, freedom = influence.variance()
     variance += unseen
-    slopes, is_flat = measured.sensitivities(), variance < 1e-24
+    slopes, is_flat = measured.sensitivities(), variance <= (1e-12 * min(point.size, 1)) ** 2
     steps, is_fragile = np.zeros(2), False
     moving = [term for term in point.laws if term in measured.values and slopes[term]]
     paired = [term for term in moving if not is_flat and is_paired(term, point, slopes)]

@@ -162,16 +162,17 @@ def without_a_route(
     bounds, interval = ((max(r[k][0] for r in ranges), min(r[k][1] for r in ranges)) for k in (0, 1))
     bounds, interval = (min(bounds), max(bounds)), (min(*interval, *bounds), max(*interval, *bounds))
     symbolic, outcomes = judge.verdict(quantity), roots([quantity]) & setting.outcomes
-    finding = counted.finding if counted and (whole or not isinstance(symbolic, Bounded)) else symbolic
+    is_telling = counted and not isinstance(counted.finding, Impossible) and not isinstance(symbolic, Bounded)
+    finding = counted.finding if counted and (whole or is_telling) else symbolic
     if not isinstance(finding, Bounded) or (not obstacle and not whole and not isinstance(symbolic, Bounded)):
         why = obstacle or (
             finding.why
             if isinstance(finding, Undecided)
             else f"{failure or 'no estimator can carry out its plan'}, and no linear program can settle it"
         )
-        # Were the outcome finite, the counts would limit it, whatever the obstacle.
-        is_beyond_counts = not all(outcome.type.finite for outcome in outcomes) or not outcomes
-        if not obstacle or free is None or bounds != free.bounds or not (is_beyond_counts or counted):
+        # An obstacle proves nothing impossible where the counts of a finite outcome could still limit it.
+        is_idle = bounds == (least, most) and bool(outcomes) and all(v.type.finite for v in outcomes)
+        if not obstacle or free is None or bounds != free.bounds or is_idle:
             return evolve(
                 judge.blank_answer(question, Undecided(why)),
                 interval=interval if interval != (least, most) else None,

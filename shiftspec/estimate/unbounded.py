@@ -1,22 +1,73 @@
-"""Whether an extreme is infinite, when an unknown number has only finite stand-ins."""
+"""Extremes over an unknown number, which has only finitely many candidates, and stand-ins for infinity."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 
 import numpy as np
+from attrs import evolve
 
 from shiftspec.estimate.completions import Completions
-from shiftspec.estimate.extremes import Point, extreme, is_a_ratio
-from shiftspec.language.expr import Op, Term, terms
+from shiftspec.estimate.extremes import Point, extreme, is_a_ratio, likely_corners
+from shiftspec.language.expr import Expr, Op, Term, terms
+from shiftspec.law.candidates import Blend
 from shiftspec.law.rows import Rows
-from shiftspec.law.sample import Law, Worlds
-from shiftspec.law.unseen import FAR
+from shiftspec.law.sample import Law, Only, Worlds
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import arithmetic_parts
+
+ROWS_TRIED, ROUNDS = 2000, 60
 
 
 def _with_numbers(worlds: Mapping[Term, Worlds]) -> dict[Term, Completions]:
     return {t: among for t, among in worlds.items() if isinstance(among, Completions) and among.has_numbers}
+
+
+def _changed(worlds: Mapping[Term, Worlds], change: Callable[[Completions], Worlds]) -> dict[Term, Worlds]:
+    loose = _with_numbers(worlds)
+    changed = {among: change(among) for among in dict.fromkeys(loose.values())}
+    return {**worlds, **{term: changed[among] for term, among in loose.items()}}
+
+
+def _thinned(among: Completions) -> Completions:
+    rows = among.inner.centre.rows
+    if len(rows) <= ROWS_TRIED or not isinstance(among.inner, Only):
+        return evolve(among, is_near=True)
+    index = np.random.default_rng(0).choice(
+        len(rows), ROWS_TRIED, p=(size := np.abs(rows.weight)) / size.sum()
+    )
+    some = rows.take(index).weighted(np.sign(rows.weight[index]) / ROWS_TRIED)
+    return evolve(among, inner=Only(Law(some)), is_near=True)
+
+
+def _best_blend(quantity: Expr, worlds: Mapping[Term, Worlds], sign: int) -> Blend:
+    """Several losses can be extreme together where none is alone. Each round adds the vertex of their sum, as
+    the last round's extreme prices them.
+    """
+    blends, best = list[Blend](), -np.inf
+    with suppress(Undefined):
+        for _ in range(ROUNDS):
+            point = extreme(quantity, _changed(worlds, partial(evolve, blends=blends)), sign)
+            if sign * point.value <= best + 1e-12 * abs(point.value):
+                break
+            slopes, best = point.measured.sensitivities(), sign * point.value
+            masses = {
+                term: law.rows.weight[law.rows.mask(term.given)].sum() for term, law in point.laws.items()
+            }
+            blends = [{term: sign * slopes[term] / mass for term, mass in masses.items() if mass}]
+    return blends[0] if blends else {}
+
+
+def suited_to(quantity: Expr, worlds: Mapping[Term, Worlds]) -> dict[Term, Worlds]:
+    """The same worlds, with the candidates that this quantity needs."""
+    own = _changed(
+        worlds, lambda among: evolve(among, own_terms=[t for t in worlds if worlds[t] is among], blends=())
+    )
+    if len(_with_numbers(own)) < 2:
+        return own
+    thinned = _changed(own, _thinned)
+    return _changed(own, partial(evolve, blends=[_best_blend(quantity, thinned, sign) for sign in (-1, 1)]))
 
 
 def _can_divide_by_zero(point: Point, worlds: Mapping[Term, Worlds]) -> bool:
@@ -26,10 +77,9 @@ def _can_divide_by_zero(point: Point, worlds: Mapping[Term, Worlds]) -> bool:
             and part.name == "/"
             and set(terms(part.args[1])) & set(_with_numbers(worlds))
         ):
-            centre = Point(part.args[1], {term: worlds[term].centre for term in terms(part.args[1])})
-            if not centre.value:
-                return True
-            if extreme(part.args[1], worlds, -int(np.sign(centre.value))).value / centre.value < 1 / FAR:
+            own = suited_to(part.args[1], {term: worlds[term] for term in terms(part.args[1])})
+            low, high = (extreme(part.args[1], own, sign) for sign in (-1, 1))
+            if low.value <= 1e-13 * low.size and high.value >= -1e-13 * high.size:
                 return True
     return False
 
@@ -38,24 +88,22 @@ def _still_rises(point: Point, loose: Mapping[Term, Completions], sign: int) -> 
     """Two losses may each grow without end, and their difference not."""
     laws = {term: Law(among.milder.weighted(point.laws[term].rows.weight)) for term, among in loose.items()}
     with suppress(Undefined):
-        rounding = 1e-14 * max(abs(float(point.measured.values.get(term, 0))) for term in loose)
         rise = sign * (point.value - Point(point.quantity, {**point.laws, **laws}).value)
-        return rise > 1e-6 * abs(point.value) + rounding
-    return True
+        return rise > 1e-6 * abs(point.value) + 1e-14 * point.size
+    return False
 
 
 def runs_away(point: Point, worlds: Mapping[Term, Worlds], sign: int) -> bool:
-    """Only a ratio's search is sure to find a loss that grows; elsewhere it is enough that one does."""
+    """A loss that grows slowly may not lead the search, so each one's own corners are tried too."""
     if not (loose := _with_numbers(worlds)):
         return False
-    slopes, is_exact = point.measured.sensitivities(), is_a_ratio(point.quantity)
+    slopes, is_ratio = point.measured.sensitivities(), is_a_ratio(point.quantity)
     for term, among in loose.items():
-        values, milder = (among.losses(term, rows) for rows in (among.rows, among.milder))
-        if is_exact and (values == np.copysign(np.inf, sign * slopes[term])).any():
+        values = among.losses(term, among.rows)
+        if (values == np.copysign(np.inf, sign * slopes[term]) if is_ratio else np.isinf(values)).any():
             return True
-        if not is_exact and (np.isinf(values) | (np.abs(values) > 1.001 * np.abs(milder))).any():
-            return True
-    return _can_divide_by_zero(point, worlds) or (is_exact and _still_rises(point, loose, sign))
+    tried = chain([point], likely_corners(point, worlds))
+    return _can_divide_by_zero(point, worlds) or any(_still_rises(one, loose, sign) for one in tried)
 
 
 def within_sight(point: Point, worlds: Mapping[Term, Worlds]) -> Point:

@@ -1,6 +1,6 @@
 """The verdict on a quantity from the spec alone: a proof if there is one, else numbers, else two worlds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,7 @@ from shiftspec.identify.explain import reasoning, shift_of
 from shiftspec.identify.planner import Planner, Route
 from shiftspec.identify.questions import Question, thresholds_of
 from shiftspec.identify.substitution import Substituted, constant_value, substituted
-from shiftspec.language.expr import Expr, Op, Variable, walk
+from shiftspec.language.expr import Expr, Op, Variable, base_variables, walk
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Assumption, Factor, Invariance
 from shiftspec.plan import Setting
@@ -34,8 +34,11 @@ if TYPE_CHECKING:
     from shiftspec.identify.refutation import Consistency
 
 
-def _counts_blanks(quantity: Expr) -> bool:
-    return any(isinstance(part, Op) and part.name == "missing" for part in walk([quantity]))
+def _counts_blanks(quantity: Expr, among: Set[Variable] | None = None) -> bool:
+    asked = base_variables(
+        part for part in walk([quantity]) if isinstance(part, Op) and part.name == "missing"
+    )
+    return any(among is None or variable in among for variable in asked)
 
 
 class Judge:
@@ -103,6 +106,11 @@ class Judge:
 
             if event := never_met(self.setting, quantity):
                 return Undecided(f"it is undefined in every world: nothing can have {event}")
+        if _counts_blanks(quantity, self.setting.blank):
+            return Undecided(
+                "it asks which outcomes are blank, and a claim is about their true values; to judge the "
+                "labelled rows alone, filter the `data` line with `where not missing(...)`"
+            )
         simpler, constant = self.by_cancelling(quantity)
         if constant or not self.setting.states_numbers or _counts_blanks(quantity):
             return constant

@@ -72,6 +72,7 @@ class Conditional:
     ratio: Array  # the upstream law's density over the donor's, at the donor's rows
     doubt: Array | None = None  # the donor's chances kept off 0 and 1, for judging variance
     fitted_part: Array | None = None  # of the ratio: what a fit supplied, and may have got wrong
+    unswayed: Array | None = None  # the donor's chances without a row's own cluster, for judging its error
 
 
 @frozen(eq=False, slots=False)
@@ -164,7 +165,7 @@ class Augmented:
             for part, _, slopes in self.pieces(fit.donor, theirs, gain, wanted):
                 values = table[theirs[part]] if slopes is None else worth(table[theirs[part]], slopes)
                 errors[part] = values[np.arange(len(values)), fit.observed[part]] - np.einsum(
-                    "ij,ij->i", fit.donor[part], values
+                    "ij,ij->i", (fit.donor if fit.unswayed is None else fit.unswayed)[part], values
                 )
                 doubt = (fit.donor if fit.doubt is None else fit.doubt)[part]
                 squares = (values - np.einsum("ij,ij->i", doubt, values)[:, None]) ** 2

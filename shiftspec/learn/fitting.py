@@ -73,13 +73,20 @@ class Training:
         )
 
     @cached_property
+    def repeats(self) -> list[float]:
+        """Rows to a cluster, in each sample."""
+        return [
+            1 if sample.cluster is None else len(rows) / len(np.unique(sample.cluster[rows]))
+            for sample, rows in zip(self.samples, self.chosen, strict=True)
+        ]
+
+    @cached_property
     def weight(self) -> Array:
         """Scaled so that a fit is about as sure of itself as the design warrants."""
         parts = []
-        for sample, rows in zip(self.samples, self.chosen, strict=True):
+        for sample, rows, repeats in zip(self.samples, self.chosen, self.repeats, strict=True):
             weight = sample.weight[rows]
             effective = 1e5 if sample.exact else weight.sum() ** 2 / sample.squares[rows].sum()
-            repeats = 1 if sample.cluster is None else len(rows) / len(np.unique(sample.cluster[rows]))
             parts.append(weight * min(effective / np.sqrt(repeats), 1e6) / weight.sum())
         return np.concatenate(parts)
 
@@ -122,6 +129,7 @@ class Training:
             is_real=self.encoder.is_real,
             used=used,
             adapt=adapt,
+            likeness=max(self.repeats) ** 0.5,
         )
 
 

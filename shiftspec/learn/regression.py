@@ -44,8 +44,12 @@ class Regression:
         is_real: Array,
         used: Array | None = None,
         adapt: bool = True,
+        likeness: float = 1.0,
     ) -> None:
-        """`features` has one row for each feature; `used` picks some of them."""
+        """`features` has one row for each feature; `used` picks some of them.
+
+        `likeness` is how many times `weight` overstates the evidence, if a cluster's rows are all alike.
+        """
         self.used = np.arange(len(features)) if used is None else used
         self.features, self.is_real = features if used is None else features[used], is_real[self.used]
         self.weight, self.logistic = weight, logistic
@@ -67,7 +71,7 @@ class Regression:
                 break
             self.solve()
         if adapt:
-            self.add_rules()
+            self.add_rules(likeness)
 
     @property
     def penalty(self) -> Array:
@@ -176,7 +180,7 @@ class Regression:
         some = slice(None, None, max(1, len(self.weight) // SCREENING_ROWS))
         return some, np.ascontiguousarray(self.features[:, some])
 
-    def add_rules(self) -> None:
+    def add_rules(self, likeness: float) -> None:
         """In a large sample, a rule in several variables would already have called for some bend."""
         rows, (some, features) = min(len(self.weight), self.weight.sum()), self.screened
         leading = [feature for feature in self.order if self.shrunk[feature + 1]][:MOST_IN_RULES]
@@ -189,9 +193,10 @@ class Regression:
         )
         if trees:
             options += [*trees.tally(self.response[some]), *trees.nodes(self.response[some])]
+        price = 0.8 + 1.3 * math.log(len(features))
         for _ in range(RULE_ROUNDS):
             left = trees.nodes(share(self.residuals, self.weight)[some]) if trees else ()
-            if not self.add_best([*options, *left], RULE_BAR, 0.8 + 1.3 * math.log(len(features))):
+            if not self.add_best([*options, *left], likeness * RULE_BAR, likeness * price):
                 break
             self.solve()
 
