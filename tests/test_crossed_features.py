@@ -347,5 +347,7 @@ def test_one_cluster_to_a_stratum_still_shows_how_clusters_differ():
 def test_a_claim_about_which_outcomes_are_blank_is_not_answered_from_filled_in_ones():
     random = np.random.default_rng(0)
     rows = blanked(label_shift()(random, 500, True), random, 0.7)
-    (answer,) = run("variable y: binary; target new {}; claim P(missing(y))", new=rows).claims
+    (answer,) = run(
+        "variable y: binary; model score predicts y; target new {}; claim P(missing(y))", new=rows
+    ).claims
     assert answer.verdict == "undecided"

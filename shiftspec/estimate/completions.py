@@ -94,7 +94,7 @@ class Completions:
         return self.best(sum(worths, np.zeros(len(self.rows))))
 
     def likely_laws(self) -> Iterator[Law]:
-        """Where to start a search: a far limit can trap one from the centre, and a variance needs both ends."""
+        """Where to start a search: a far limit traps one from the centre, and a variance needs both ends."""
         yield from map(self.at_most, self.blends)
         for term in self.own_terms if len(self.own_terms) > 1 else ():
             low, high = (self.at_most({term: sign}) for sign in (-1, 1))
