@@ -79,3 +79,26 @@ def test_a_far_limit_does_not_trap_the_search_for_r2(limits):
 )
 def test_a_target_wholly_outside_shows_no_stand_in_for_infinity(claim, bounds):
     assert answer_to(claim, new=X + 100).bounds == pytest.approx(bounds, abs=1e-4)
+
+
+def test_a_small_subgroup_is_bounded_as_it_would_be_alone():
+    random = np.random.default_rng(0)
+    a, b, y = random.normal(size=(3, 60_000))
+    rows = {"a": a, "b": b, "y": np.where(np.arange(60_000) % 4, y, np.nan), "g": np.arange(60_000) < 24}
+    text = (
+        "variable y: real; variable g: binary; model a predicts y; model b predicts y; target new {}\n"
+        "claim mse(a) / mse(b) where g = 1"
+    )
+    among, alone = (run(text, new={k: v[:size] for k, v in rows.items()}).claims[0] for size in (60_000, 30))
+    assert among.bounds == pytest.approx(alone.bounds, rel=0.01)
+
+
+@pytest.mark.parametrize("offset", [0, 1.7e9, -1.7e12])
+def test_an_offset_hides_no_infinite_bound(offset):
+    y = np.where(np.arange(len(Y)) % 10, Y, np.nan)
+    mean, error = run(
+        "variable y: real; model a predicts y; target new {}; claim E[y]; claim rmse",
+        new={"a": X + offset, "y": y + offset},
+    ).claims
+    assert mean.bounds == (-np.inf, np.inf)
+    assert error.bounds == pytest.approx((0.5 * np.sqrt(0.9), np.inf))

@@ -42,9 +42,8 @@ def _units(donor: Sample, theirs: Array) -> tuple[Array | None, Array]:
     """A cluster's rows in one cell are drawn together. Each row's such unit, if any, and what that weighs."""
     if donor.cluster is None:
         return None, share(donor.squares, donor.weight)
-    unit = np.unique(donor.cluster * (int(theirs.max()) + 1) + theirs.astype(np.int64), return_inverse=True)[
-        1
-    ]
+    keys = donor.cluster * (int(theirs.max()) + 1) + theirs.astype(np.int64)
+    unit = np.unique(keys, return_inverse=True)[1]
     return unit, np.bincount(unit, donor.weight)[unit]
 
 
@@ -60,9 +59,8 @@ def _held_out(fit: Conditional, donor: Sample, mine: Array, theirs: Array, chanc
     """
     masses, (unit, each) = np.bincount(theirs, donor.weight, len(chances)), _units(donor, theirs)
     overall, sizes = masses @ chances / masses.sum(), _sizes(donor, theirs, masses, each)
-    own = (fit.observed[:, None] == np.arange(len(overall))) * (each if unit is None else donor.weight)[
-        :, None
-    ]
+    weight = each if unit is None else donor.weight
+    own = (fit.observed[:, None] == np.arange(len(overall))) * weight[:, None]
     own = own if unit is None else np.column_stack([np.bincount(unit, part)[unit] for part in own.T])
     guesses = np.maximum((sizes[:, None] * chances)[theirs] - own * share(sizes, masses)[theirs, None], 0)
     guesses += _prior_rows(chances, sizes, overall) * overall

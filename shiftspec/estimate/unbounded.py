@@ -10,10 +10,11 @@ from attrs import evolve
 
 from shiftspec.estimate.completions import Completions
 from shiftspec.estimate.extremes import Point, extreme, is_a_ratio, likely_corners
-from shiftspec.language.expr import Expr, Op, Term, terms
+from shiftspec.language.expr import Expr, Op, Term, terms, walk
 from shiftspec.law.candidates import Blend
-from shiftspec.law.rows import Rows
+from shiftspec.law.rows import Rows, share
 from shiftspec.law.sample import Law, Only, Worlds
+from shiftspec.law.unseen import is_unknown
 from shiftspec.metrics.curves import Undefined
 from shiftspec.metrics.measure import arithmetic_parts
 
@@ -31,13 +32,18 @@ def _changed(worlds: Mapping[Term, Worlds], change: Callable[[Completions], Worl
 
 
 def _thinned(among: Completions) -> Completions:
+    """A draw from the rows that the terms can read, with no far candidate."""
     rows = among.inner.centre.rows
     if len(rows) <= ROWS_TRIED or not isinstance(among.inner, Only):
         return evolve(among, is_near=True)
-    index = np.random.default_rng(0).choice(
-        len(rows), ROWS_TRIED, p=(size := np.abs(rows.weight)) / size.sum()
-    )
-    some = rows.take(index).weighted(np.sign(rows.weight[index]) / ROWS_TRIED)
+    shared = set.intersection(*(set(term.given) for term in among.own_terms))
+    known = (test for test in shared if set(among.unknown).isdisjoint(walk([test])))
+    if not (size := np.abs(rows.weight) * rows.mask(known)).any():
+        return among
+    lacks = np.any([is_unknown(expr, rows[expr]) for expr in among.unknown], axis=0) * 1
+    chances = share(size, np.bincount(lacks, size)[lacks])  # as many that lack a value as have one
+    index = np.random.default_rng(0).choice(len(rows), ROWS_TRIED, p=(chances := chances / chances.sum()))
+    some = rows.take(index).weighted(rows.weight[index] / chances[index] / ROWS_TRIED)
     return evolve(among, inner=Only(Law(some)), is_near=True)
 
 
@@ -85,11 +91,12 @@ def _can_divide_by_zero(point: Point, worlds: Mapping[Term, Worlds]) -> bool:
 
 
 def _still_rises(point: Point, loose: Mapping[Term, Completions], sign: int) -> bool:
-    """Two losses may each grow without end, and their difference not."""
+    """Two losses may each grow without end, and their difference or their ratio not."""
     laws = {term: Law(among.milder.weighted(point.laws[term].rows.weight)) for term, among in loose.items()}
     with suppress(Undefined):
-        rise = sign * (point.value - Point(point.quantity, {**point.laws, **laws}).value)
-        return rise > 1e-6 * abs(point.value) + 1e-14 * point.size
+        milder = Point(point.quantity, {**point.laws, **laws})
+        rises = sign * (point.value - milder.value) > 1e-6 * abs(point.value) + 1e-14 * point.size
+        return rises and abs(point.size - milder.size) > 1e-6 * point.size
     return False
 
 
