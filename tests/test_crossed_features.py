@@ -38,17 +38,23 @@ def test_blanks_explained_by_what_the_invariance_ignores_leave_no_bias():
     assert answer.effective_n < 15_000
 
 
-def test_slack_in_why_source_labels_are_blank_narrows_the_bounds():
+def half_labelled(size, invariance="", blanks=""):
+    """The answer from a source with half its labels blank, with these slacks; and the truth."""
     random = np.random.default_rng(0)
-    old, new = two_causes(random, 4000, 1), two_causes(random, 4000, 1.3)
+    old, new = two_causes(random, size, 1), two_causes(random, size, 1.3)
     (answer,) = run(
         "variable x: real; variable y: binary; source old {}; target new {}\n"
-        "assume invariant P(y | x); assume missing y at random given x within odds 1.2 for old\n"
+        f"assume invariant P(y | x) {invariance}; assume missing y at random given x {blanks} for old\n"
         "claim P(y = 1)",
         old=blanked(old, random, 0.5),
         new=unlabelled(new, random),
     ).claims
-    assert covers(answer, new["y"].mean())
+    return answer, new["y"].mean()
+
+
+def test_slack_in_why_source_labels_are_blank_narrows_the_bounds():
+    answer, truth = half_labelled(4000, blanks="within odds 1.2")
+    assert covers(answer, truth)
     assert 0 < answer.bounds[1] - answer.bounds[0] < 0.1
     assert answer.sharp is False
 
@@ -270,16 +276,8 @@ def test_rows_that_shaped_a_model_neither_lend_nor_test():
 
 
 def test_slack_in_an_invariance_leaves_the_blanks_explained():
-    random = np.random.default_rng(0)
-    old, new = two_causes(random, 8000, 1), two_causes(random, 8000, 1.3)
-    (answer,) = run(
-        "variable x: real; variable y: binary; source old {}; target new {}\n"
-        "assume invariant P(y | x) within odds 1.01; assume missing y at random given x for old\n"
-        "claim P(y = 1)",
-        old=blanked(old, random, 0.5),
-        new=unlabelled(new, random),
-    ).claims
-    assert answer.bounds == pytest.approx((new["y"].mean(),) * 2, abs=0.025)
+    answer, truth = half_labelled(8000, invariance="within odds 1.01")
+    assert answer.bounds == pytest.approx((truth, truth), abs=0.025)
 
 
 def test_repeated_rows_of_a_cluster_do_not_thicken_a_stratum():

@@ -113,13 +113,13 @@ def by_cells(upstream: Law, donor: Sample, step: Take, plan: Plan) -> Law:
         share(demand[theirs], others) * masses.sum(),
         doubt[theirs],
     )
-    if donor.cluster is not None:
-        fit = evolve(fit, unswayed=_held_out(fit, donor, mine, theirs, chances).donor)
-    plain = Augmented(upstream, donor, fit, plan.keep, plan.tests)
+    held_out = cache(partial(_held_out, fit, donor, mine, theirs, chances))
+    unswayed = None if donor.cluster is None else held_out().donor
+    plain = Augmented(upstream, donor, evolve(fit, unswayed=unswayed), plan.keep, plan.tests)
 
     @cache
     def for_slack() -> Augmented:
-        return plain if donor.exact else evolve(plain, fit=_held_out(fit, donor, mine, theirs, chances))
+        return plain if donor.exact else evolve(plain, fit=held_out())
 
     law = evolve(plain.centre, vary=lambda slack: for_slack().with_slack(slack))
     return with_unmatched(law, float(np.linalg.norm(unmatched)))

@@ -46,9 +46,9 @@ class Point:
     @cached_property
     def size(self) -> float:
         """Of the numbers that make it up, in its own unit; 1 for a share. Rounding is judged against this."""
-        slopes, values = self.measured.sensitivities(), self.measured.values
         if all(limits(term) == (0, 1) for term in self.laws):
             return 1.0
+        slopes, values = self.measured.sensitivities(), self.measured.values
         return sum(abs(slopes[term] * float(values[term])) for term in self.laws if term in values)
 
     def gradients(self, of: Expr | None = None) -> dict[Law, Array]:

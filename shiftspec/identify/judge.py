@@ -1,6 +1,6 @@
 """The verdict on a quantity from the spec alone: a proof if there is one, else numbers, else two worlds."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -34,11 +34,10 @@ if TYPE_CHECKING:
     from shiftspec.identify.refutation import Consistency
 
 
-def _counts_blanks(quantity: Expr, among: Set[Variable] | None = None) -> bool:
-    asked = base_variables(
+def _asked_if_blank(quantity: Expr) -> list[Variable]:
+    return base_variables(
         part for part in walk([quantity]) if isinstance(part, Op) and part.name == "missing"
     )
-    return any(among is None or variable in among for variable in asked)
 
 
 class Judge:
@@ -106,13 +105,13 @@ class Judge:
 
             if event := never_met(self.setting, quantity):
                 return Undecided(f"it is undefined in every world: nothing can have {event}")
-        if _counts_blanks(quantity, self.setting.blank):
+        if not self.setting.blank.isdisjoint(_asked_if_blank(quantity)):
             return Undecided(
                 "it asks which outcomes are blank, and a claim is about their true values; to judge the "
                 "labelled rows alone, filter the `data` line with `where not missing(...)`"
             )
         simpler, constant = self.by_cancelling(quantity)
-        if constant or not self.setting.states_numbers or _counts_blanks(quantity):
+        if constant or not self.setting.states_numbers or _asked_if_blank(quantity):
             return constant
         from shiftspec.identify.solving import one_value
 
@@ -125,7 +124,7 @@ class Judge:
             return settled
         if routes := self.planner.routes(quantity):
             return self.by_route(routes)
-        if _counts_blanks(quantity):
+        if _asked_if_blank(quantity):
             return Undecided("it is about blanks, which only a sample's rows can show")
         from shiftspec.identify.unproved import without_proof
 
