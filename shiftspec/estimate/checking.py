@@ -238,12 +238,14 @@ def _of_domains(executor: Executor, setting: Setting) -> Iterator[Check]:
                 )
 
 
-def _refusal(failed: Sequence[Check], every: Sequence[Check], risk: float) -> Refuted:
+def _refusal(failed: Sequence[Check], every: Sequence[Check], whole_risk: float) -> Refuted:
     uses = failed[0].uses
-    lines = []
+    own, lines = [check for check in every if check.uses == uses and not check.span], []
+    # With slack the assumption may imply fewer tests, and then each is stricter.
+    risk = whole_risk / (1 + sum(set(uses).isdisjoint(check.uses) for check in every))
 
     def fits(kind: Kind, size: Fraction) -> bool:
-        return not any(check.rejects(risk, Slack(kind, size)) for check in every if check.uses == uses)
+        return not any(check.rejects(risk, Slack(kind, size)) for check in own)
 
     for assumption in uses:
         if isinstance(assumption.body, Invariance) and sum(isinstance(a.body, Invariance) for a in uses) == 1:
@@ -268,9 +270,7 @@ def check_against_rows(executor: Executor, planner: Planner, part_of_risk: float
     for check in sorted(checks, key=lambda check: (check.span is not None, len(check.uses))):
         if not any(set(uses) <= set(check.uses) for uses in failed) and check.rejects(risk, check.slack):
             (wrong if check.span else failed.setdefault(check.uses, [])).append(check)
-    rejected = [
-        _refusal(found, [check for check in checks if not check.span], risk) for found in failed.values()
-    ]
+    rejected = [_refusal(found, checks, FALSE_REJECTIONS * part_of_risk) for found in failed.values()]
     doubt = (
         "Where it is recorded, {}. That refutes {} if the blanks are at random; say so with `missing ... "
         "at random`."

@@ -9,7 +9,7 @@ Peters, 2020).
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from attrs import frozen
@@ -26,6 +26,7 @@ from shiftspec.learn.fitting import classify, discriminate, training_rows
 
 Pair = tuple[Array, Array]
 MOST_EVENTS, MOST_FITTED_EVENTS, MOST_REGIONS = 120, 10, 40
+TAILS = 0.15, 0.85
 
 
 def splits(expr: Expr, samples: Sequence[Sample], levels: Sequence[float]) -> Iterator[tuple[Array, ...]]:
@@ -50,9 +51,23 @@ def splits(expr: Expr, samples: Sequence[Sample], levels: Sequence[float]) -> It
         ]
         yield from (tuple(column == code for column in columns) for code in common[len(common) == 2 :])
     else:
-        columns, step = comparable(expr, samples), max(1, len(columns[0]) // 20_000)
-        for cut in weighted_quantiles(columns[0][::step], samples[0].weight[::step], levels):
-            yield tuple(column > cut for column in columns)
+        yield from _above(comparable(expr, samples), samples[0].weight, levels)
+
+
+def _above(columns: Sequence[Array], weight: Array, levels: Sequence[float]) -> Iterator[tuple[Array, ...]]:
+    step = max(1, len(weight) // 20_000)
+    for cut in weighted_quantiles(columns[0][::step], weight[::step], levels):
+        yield tuple(column > cut for column in columns)
+
+
+def _large_errors(
+    exprs: Sequence[Expr], hints: Sequence[Expr], samples: Sequence[Sample]
+) -> Iterator[tuple[Array, ...]]:
+    """Where a model is accurate, a change in its errors hardly shows in the outcome's own quantiles."""
+    numbers = ([e for e in own if e.type.kind == "real" and not e.type.vector][:1] for own in (exprs, hints))
+    for actual, predicted in product(*numbers):
+        pairs = zip(comparable(actual, samples), comparable(predicted, samples), strict=True)
+        yield from _above([mine - theirs for mine, theirs in pairs], samples[0].weight, TAILS)
 
 
 def events_of(
@@ -68,7 +83,7 @@ def events_of(
         event
         for expr in exprs[:most]
         if expr.type.kind == "real" and not expr.type.vector
-        for event in splits(expr, samples, [0.15, 0.85])
+        for event in splits(expr, samples, TAILS)
     ]
     found += [
         tuple(a == b for a, b in zip(x[0], y[0], strict=True))
@@ -149,8 +164,10 @@ class Contrast:
             return []
         blank = [s.rows.blank_in(self.unknown) for s in self.samples]
         found: list[tuple[Sequence[Array], tuple[int, ...], Pair, Pair]] = []
-        for event in events_of(
-            self.factor.of, self.samples, MOST_EVENTS if self.is_finite else MOST_FITTED_EVENTS, self.singly
+        most = MOST_EVENTS if self.is_finite else MOST_FITTED_EVENTS
+        for event in (
+            *events_of(self.factor.of, self.samples, most, self.singly),
+            *_large_errors(self.factor.of, self.hints, self.samples),
         ):
             up, down = (
                 (event[0] | blank[0], event[1] & ~blank[1]),

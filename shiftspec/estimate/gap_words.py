@@ -1,5 +1,6 @@
 """A gap, described in the user's own variables."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,18 +12,25 @@ from shiftspec.language.printing import day, show
 from shiftspec.law.rows import Array, Rows, first_of_each
 
 
-def _written(expr: Expr, value: float, digits: int = 6) -> str:
-    return f'"{day(value)}"' if expr.type.kind == "date" else f"{value:.{digits}g}"
+def _written(rows: Rows, expr: Expr, value: float) -> str:
+    """With the digits that tell the variable's values apart, however far they are from 0."""
+    if expr.type.kind == "date":
+        return f'"{day(value)}"'
+    spread = np.nanmax(np.abs(rows[expr] - value), initial=0) or 1
+    digits = 4 + math.ceil(math.log10(max(abs(value) / spread, 1)))
+    return f"{float(f'{value:.{digits}g}'):.15g}"
 
 
-def box_in_words(sides: Sequence[Side], depth: float) -> str:
+def box_in_words(rows: Rows, sides: Sequence[Side], depth: float) -> str:
     words = []
     for side in sides:
         cut = side.cut + side.sign * side.scale * depth
         if side.expr.type.finite:
             words.append(show(equals(side.expr, int(side.cut))))
         elif np.isfinite(cut):
-            words.append(f"{show(side.expr)} {'>' if side.sign > 0 else '<'} {_written(side.expr, cut)}")
+            words.append(
+                f"{show(side.expr)} {'>' if side.sign > 0 else '<'} {_written(rows, side.expr, cut)}"
+            )
         else:
             words.append(f"not missing({show(side.expr)})")
     return " and ".join(dict.fromkeys(words))
@@ -42,7 +50,7 @@ def region_in_words(target: Rows, donor: Rows, mask: Array, given: Sequence[Expr
     standing, reals = [], [expr for expr in given if not expr.type.finite and not expr.type.vector]
     if len(reals) == len(given) <= 3 and not np.isnan(values := [target[e][mask] for e in reals]).any():
         return "unseen combinations among " + listing(
-            f"{show(expr)} from {_written(expr, own.min(), 4)} to {_written(expr, own.max(), 4)}"
+            f"{show(expr)} from {_written(target, expr, own.min())} to {_written(target, expr, own.max())}"
             for expr, own in zip(reals, values, strict=True)
         )
     for expr in reals:

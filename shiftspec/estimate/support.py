@@ -32,6 +32,7 @@ WEIGHTY = 2.7  # times 1 / sqrt(source rows)
 LEFT_OVER = 0.6  # likewise: what a simpler shape may leave out of a fitted edge
 ABRUPT = 2.2
 NARROWEST_HOLE = 0.25  # standard deviations
+MOST_UNSEEN = 0.15  # of the target: so much at new levels is a gap, even if few clusters leave it to chance
 ROUNDS = 6
 SEARCHED_ROWS, FITTED_ROWS = 8000, 3000
 
@@ -120,7 +121,8 @@ class _Search:
             self.count(unseen) >= self.too_many(regions, likelier)
             and self.share(unseen) > 4 * likelier * expected
         )
-        mask = unseen if together or self.donor.exact else large
+        is_plain = len(exprs) == 1 and self.share(unseen) >= MOST_UNSEEN
+        mask = unseen if together or is_plain or self.donor.exact else large
         if len(exprs) > 1 and self.share(mask) < 0.5 / math.sqrt(self.sizes[0]):
             mask = mask & False
         return Finding(
@@ -159,7 +161,9 @@ class _Search:
         found = self.beyond(
             depth_in(sides, self.donor.rows), wanted, regions, len({side.expr for side in sides}) > 1
         )
-        return found and Finding(wanted > found[0], found[1], lambda: box_in_words(sides, found[0]))
+        return found and Finding(
+            wanted > found[0], found[1], lambda: box_in_words(self.target.rows, sides, found[0])
+        )
 
     def ranges(self, reals: Sequence[Expr]) -> Iterator[Finding]:
         """Each tail of each variable, and its widest hole."""
@@ -193,10 +197,7 @@ class _Search:
                 or (sign * some > sign * few[-3 if sign > 0 else 2 % len(few)]).sum() > 25
                 or len(few) < 4
             ]
-            # The space between neighbouring values, or between rounded ones, is no hole.
-            widths = np.diff(few)
-            usual = 3 * np.median(widths[widths > 0]) if np.count_nonzero(widths) >= 8 else 0
-            between = between * (widths > max(NARROWEST_HOLE * few.std(), usual))
+            between = between * _could_be_holes(few)
             if len(between) and between.max() >= 10:
                 hole = int(between.argmax())
                 options.append(
@@ -292,6 +293,19 @@ class _Search:
             found[1],
             lambda: region_in_words(self.target.rows, self.donor.rows, wanted > found[0], self.given),
         )
+
+
+def _could_be_holes(values: Array) -> Array:
+    """For each space between sorted values. That between neighbours, or between rounded ones, is no hole.
+
+    A space is wide for the variable as a whole, or else for its own neighbourhood, as in a skewed variable.
+    """
+    widths, distinct = np.diff(values), np.unique(values)
+    usual = 3 * np.median(np.diff(distinct)) if len(distinct) > 8 else 0
+    is_wide = widths > max(NARROWEST_HOLE * values.std(), usual)
+    padded, below = np.pad(distinct, SHELL, constant_values=np.nan), np.searchsorted(distinct, values[:-1])
+    around = np.append(padded, np.nan)[below + 2 * SHELL + 1] - padded[below] - widths
+    return np.asarray(is_wide | (widths > around / 2))
 
 
 def _is_among(encoder: Encoder, target: Rows, mask: Array, donor: Rows) -> bool:

@@ -90,12 +90,13 @@ def _can_divide_by_zero(point: Point, worlds: Mapping[Term, Worlds]) -> bool:
     return False
 
 
-def _still_rises(point: Point, loose: Mapping[Term, Completions], sign: int) -> bool:
+def _still_rises(point: Point, loose: Mapping[Term, Completions], sign: int, extreme_value: float) -> bool:
     """Two losses may each grow without end, and their difference or their ratio not."""
     laws = {term: Law(among.milder.weighted(point.laws[term].rows.weight)) for term, among in loose.items()}
     with suppress(Undefined):
         milder = Point(point.quantity, {**point.laws, **laws})
-        rises = sign * (point.value - milder.value) > 1e-6 * abs(point.value) + 1e-14 * point.size
+        scale = max(abs(point.value), abs(extreme_value))
+        rises = sign * (point.value - milder.value) > 1e-6 * scale + 1e-14 * point.size
         return rises and abs(point.size - milder.size) > 1e-6 * point.size
     return False
 
@@ -110,7 +111,9 @@ def runs_away(point: Point, worlds: Mapping[Term, Worlds], sign: int) -> bool:
         if (values == np.copysign(np.inf, sign * slopes[term]) if is_ratio else np.isinf(values)).any():
             return True
     tried = chain([point], likely_corners(point, worlds))
-    return _can_divide_by_zero(point, worlds) or any(_still_rises(one, loose, sign) for one in tried)
+    return _can_divide_by_zero(point, worlds) or any(
+        _still_rises(one, loose, sign, point.value) for one in tried
+    )
 
 
 def within_sight(point: Point, worlds: Mapping[Term, Worlds]) -> Point:

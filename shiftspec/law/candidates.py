@@ -111,13 +111,26 @@ class Candidates:
                 low, high = np.where(is_before, half, low), np.where(is_before, high, half)
             yield np.where(crosses.any(axis=0), low, np.nan)
 
-    def vertex(self, value: Callable[[float], Array]) -> Array:
-        centre, usual, _ = self.scale
-        one, two, three = (value(centre + k * usual) for k in (-1, 0, 1))
-        steps = (one - three) / (2 * (three - 2 * two + one))
-        return np.where(np.abs(steps) < NEAR**2, centre + usual * steps, np.nan)
+    def vertices(self, value: Callable[[Array], Array], turns: Sequence[Array]) -> Iterator[Array]:
+        """Of the parabolas through each piece between the turns: the lowest bottom, and the highest top."""
+        (centre, usual, _), each = self.scale, np.arange(len(self.lacking))
+        inner = np.sort(
+            [np.broadcast_to(np.nan_to_num(turn, nan=centre), len(each)) for turn in turns], axis=0
+        )
+        ends = np.concatenate([inner[:1] - 4 * usual, inner, inner[-1:] + 4 * usual])
+        middles, steps = (ends[1:] + ends[:-1]) / 2, np.diff(ends, axis=0) / 4
+        one, two, three = (np.array(list(map(value, middles + k * steps))) for k in (-1, 0, 1))
+        bends = one - 2 * two + three
+        moves = (one - three) / (2 * bends)
+        below, above = np.full((2, len(moves), 1), 2 - 1e-6)
+        below[0] = above[-1] = NEAR**2
+        is_inside = (-below < moves) & (moves < above) & (np.abs(bends) > 1e-10 * np.abs(two))
+        for sign in (1, -1):
+            heights = np.where(is_inside & (sign * bends > 0), sign * (two - bends * moves**2 / 2), np.inf)
+            best = heights.argmin(axis=0), each
+            yield np.where(heights[best] < np.inf, (middles + moves * steps)[best], np.nan)
 
-    def blended(self, blend: Blend, value: float) -> Array:
+    def blended(self, blend: Blend, value: Array) -> Array:
         total = np.zeros(len(self.lacking))
         for term in self.means:
             inside = self.lacking.mask(condition for condition in term.given if not self.is_moved(condition))
@@ -133,8 +146,9 @@ class Candidates:
                 known = [values for values, _ in found[:12]]
                 found += [(zero, part.type.finite) for zero in self.zeros(difference, known)]
         alone: list[Blend] = [{term: 1.0} for term in self.means]
+        turns = [values for values, _ in found]
         for blend in (*alone, *self.blends):
-            found.append((self.vertex(partial(self.blended, blend)), False))
+            found += [(vertex, False) for vertex in self.vertices(partial(self.blended, blend), turns)]
         return found
 
     def pairs(self, is_near: bool) -> Array:

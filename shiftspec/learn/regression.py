@@ -13,15 +13,16 @@ from itertools import combinations, compress
 import numpy as np
 
 from shiftspec.law.rows import Array, expit, share
+from shiftspec.learn.edges import Edges
 from shiftspec.learn.rules import Trees, triples
-from shiftspec.learn.terms import Term, term_values
+from shiftspec.learn.terms import Edge, Term, choices_in, features_of, term_values
 
 KNOTS = (0.08, 0.25, 0.5, 0.75, 0.92)
 ROUNDS, TERMS_PER_ROUND, MOST_BENT, MOST_PAIRED, SHORTLIST = 5, 10, 24, 40, 40
 FEWEST_PRODUCTS, MOST_CROSSED = 10, 20
 SCREENING_ROWS = 12_000
 ROWS_FOR_RULES = 100, 5000  # the fewest, and the most at which they are sought with no sign of a bend
-RULE_ROUNDS, MOST_IN_RULES, RULE_BAR = 3, 12, 11
+RULE_ROUNDS, MOST_IN_RULES, RULE_BAR, EDGE_PRICE = 3, 12, 11, 2.5
 FREE_PENALTY = 0.3
 
 
@@ -58,7 +59,7 @@ class Regression:
             1.0 if logistic else math.sqrt(np.average((response - self.shift) ** 2, weights=weight)) or 1.0
         )
         self.response = (response - self.shift) / self.scale
-        self.terms: list[Term] = []
+        self.terms: list[Term | Edge] = []
         self.design = np.concatenate([np.ones((1, len(weight)), np.float32), self.features])
         self.shrunk = np.concatenate([[False], ~is_hint[self.used]])
         self.ridge, self.dispersion = 3.0, 1.0
@@ -72,6 +73,7 @@ class Regression:
             self.solve()
         if adapt:
             self.add_rules(likeness)
+            self.add_edges(likeness)
 
     @property
     def penalty(self) -> Array:
@@ -180,23 +182,46 @@ class Regression:
         some = slice(None, None, max(1, len(self.weight) // SCREENING_ROWS))
         return some, np.ascontiguousarray(self.features[:, some])
 
-    def add_rules(self, likeness: float) -> None:
+    @property
+    def may_have_rules(self) -> bool:
         """In a large sample, a rule in several variables would already have called for some bend."""
-        rows, (some, features) = min(len(self.weight), self.weight.sum()), self.screened
-        leading = [feature for feature in self.order if self.shrunk[feature + 1]][:MOST_IN_RULES]
-        if rows < ROWS_FOR_RULES[0] or len(leading) < 2:
+        return bool(self.picked) or min(len(self.weight), self.weight.sum()) < ROWS_FOR_RULES[1]
+
+    def leading(self, first: Sequence[int] = ()) -> list[int]:
+        """The features that a rule may join, if there are the rows for one."""
+        found = [feature for feature in dict.fromkeys([*first, *self.order]) if self.shrunk[feature + 1]]
+        has_rows = min(len(self.weight), self.weight.sum()) >= ROWS_FOR_RULES[0]
+        return found[:MOST_IN_RULES] if has_rows and len(found) > 1 else []
+
+    def add_rules(self, likeness: float) -> None:
+        if not (leading := self.leading()):
             return
+        some, features = self.screened
         noise = self.dispersion * self.curvature[some]
         options = triples(features, leading, self.residuals[some], noise, RULE_BAR)
-        trees = (
-            Trees(features, leading, self.weight[some]) if self.picked or rows < ROWS_FOR_RULES[1] else None
-        )
+        trees = Trees(features, leading, self.weight[some]) if self.may_have_rules else None
         if trees:
             options += [*trees.tally(self.response[some]), *trees.nodes(self.response[some])]
         price = 0.8 + 1.3 * math.log(len(features))
         for _ in range(RULE_ROUNDS):
             left = trees.nodes(share(self.residuals, self.weight)[some]) if trees else ()
             if not self.add_best([*options, *left], likeness * RULE_BAR, likeness * price):
+                break
+            self.solve()
+
+    def add_edges(self, likeness: float) -> None:
+        leading = self.leading([feature for term in self.picked for feature in features_of(term)])
+        if not leading or not self.may_have_rules:
+            return
+        some, features = self.screened
+
+        def test(values: Array) -> tuple[Array, Array]:
+            scores, covariance, _ = self.score_test(values, some)
+            return scores / self.dispersion, covariance / self.dispersion
+
+        edges = Edges(features, leading, self.response[some], self.weight[some])
+        for _ in range(RULE_ROUNDS):
+            if not self.add_best(list(edges.best(test)), likeness * RULE_BAR, likeness * EDGE_PRICE):
                 break
             self.solve()
 
@@ -217,8 +242,8 @@ class Regression:
         products = [tuple(sorted(partners[a] + partners[b])) for a, b in best if a <= b]
         return self.add_best([*singles, *products, *partners], bar)
 
-    def add_best(self, candidates: Sequence[Term], bar: float, price: float = 0) -> bool:
-        """A term pays the `price` for each of its features, which were chosen on these rows."""
+    def add_best(self, candidates: Sequence[Term | Edge], bar: float, price: float = 0) -> bool:
+        """A term pays the `price` for each of its parts, which were chosen on these rows."""
         picked, (some, features) = set(self.picked), self.screened
         if not (options := [term for term in dict.fromkeys(candidates) if term not in picked]):
             return False
@@ -228,9 +253,7 @@ class Regression:
         values = term_values(options, self.features)
         scores, covariance, explained = self.score_test(values, slice(None))
         chosen: list[int] = []
-        bars = bar + price * np.array(
-            [len({atom[0] for atom in term if atom[1] != "at least"}) for term in options]
-        )
+        bars = bar + price * np.array([choices_in(term) for term in options])
         noise = np.full(len(values), self.dispersion)
         if not self.logistic:
             noise = np.maximum(noise, self.noise_under(values - explained.astype(np.float32) @ self.design))
@@ -247,17 +270,21 @@ class Regression:
         self.add([options[pick] for pick in chosen], values[chosen], is_shrunk=False)
         return bool(chosen)
 
+    def added(self, is_shrunk: bool) -> list[Term]:
+        own = compress(self.terms, self.shrunk[1 + len(self.features) :] == is_shrunk)
+        return [term for term in own if not isinstance(term, Edge)]
+
     @property
     def picked(self) -> list[Term]:
-        """The terms that were chosen one by one."""
-        return list(compress(self.terms, ~self.shrunk[1 + len(self.features) :]))
+        """The products and rules that were chosen one by one."""
+        return self.added(is_shrunk=False)
 
     @property
     def faint(self) -> list[Term]:
-        """The terms that came in together."""
-        return list(compress(self.terms, self.shrunk[1 + len(self.features) :]))
+        """The products that came in together."""
+        return self.added(is_shrunk=True)
 
-    def add(self, terms: Sequence[Term], values: Array, is_shrunk: bool) -> None:
+    def add(self, terms: Sequence[Term | Edge], values: Array, is_shrunk: bool) -> None:
         self.terms += terms
         self.design = np.concatenate([self.design, values])
         self.shrunk = np.append(self.shrunk, np.full(len(terms), is_shrunk))

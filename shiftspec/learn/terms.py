@@ -1,11 +1,12 @@
-"""The terms that a regression may add: shapes in single features, joined one by one."""
+"""The terms that a regression may add: shapes in single features, joined one by one, and edges."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
+from attrs import frozen
 
-from shiftspec.law.rows import Array
+from shiftspec.law.rows import Array, expit
 
 Atom: TypeAlias = tuple[int, str, float]  # feature, shape, knot
 Term: TypeAlias = tuple[Atom, ...]
@@ -24,12 +25,39 @@ SHAPES: dict[str, Callable[[Array, Array, float], Array]] = {
 }
 
 
-def term_values(terms: Sequence[Term], features: Array) -> Array:
+@frozen(eq=False)
+class Edge:
+    """A soft step where a quadratic form in 1 and some features passes 0."""
+
+    features: tuple[int, ...]
+    form: Array
+
+    def __call__(self, features: Array) -> Array:
+        lines = np.concatenate([np.ones_like(features[:1]), features[list(self.features)]])
+        return soft_step(np.einsum("ij,ij->j", self.form @ lines, lines))
+
+
+def soft_step(depths: Array) -> Array:
+    return expit(np.clip(depths, -15, 15))
+
+
+def term_values(terms: Sequence[Term | Edge], features: Array) -> Array:
     values = np.ones((len(terms), features.shape[1]), np.float32)
     for row, term in zip(values, terms, strict=True):
+        if isinstance(term, Edge):
+            row[:] = term(features)
+            continue
         for feature, shape, knot in term:
             row[:] = SHAPES[shape](row, features[feature], knot)
     return values
+
+
+def features_of(term: Term) -> list[int]:
+    return list(dict.fromkeys(feature for feature, shape, _ in term if shape != "at least"))
+
+
+def choices_in(term: Term | Edge) -> int:
+    return int(np.count_nonzero(term.form)) if isinstance(term, Edge) else len(features_of(term))
 
 
 def at_least(count: int, signs: Term) -> Term:
