@@ -51,7 +51,9 @@ def by_regression(upstream: Law, donor: Sample, step: Take, plan: Plan, seed: in
                 donor,
                 model.predictor.training.spread((direction @ regression.design) * regression.residuals)[0],
             )
-            influence.unseen += float(direction**2 @ regression.penalty)  # shrinkage trades variance for bias
+            # Shrinkage trades variance for bias, which adds up where the shift follows the coefficients.
+            pulled_back = direction @ (regression.penalty * regression.coefficients)
+            influence.unseen += float(direction**2 @ regression.penalty + pulled_back**2)
 
     rows = crossed(carried, outcomes).weighted((chances * mass[:, None]).ravel())
     return condensed(

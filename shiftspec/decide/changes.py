@@ -11,7 +11,7 @@ import numpy as np
 from attrs import evolve
 
 from shiftspec.decide.study import Study
-from shiftspec.estimate.contrasts import Contrast, thinned
+from shiftspec.estimate.contrasts import Contrast
 from shiftspec.estimate.evaluation import NO_ESTIMATE, estimate
 from shiftspec.estimate.extremes import Point
 from shiftspec.estimate.intervals import spread_of
@@ -39,7 +39,7 @@ from shiftspec.language.spec import Assumption, Factor, Invariance
 from shiftspec.law import quantiles
 from shiftspec.law.rows import Rows, stack
 from shiftspec.law.sample import Influence, Law, Sample
-from shiftspec.learn.fitting import discriminate
+from shiftspec.learn.fitting import discriminate, thinned
 from shiftspec.metrics.measure import measure
 
 FALSE_ALARMS = 0.05  # for all the variables of a spec together

@@ -22,7 +22,7 @@ from shiftspec.law.cells import comparable
 from shiftspec.law.rows import Array, expit, share, shared_groups, weighted_quantiles
 from shiftspec.law.sample import Influence, Sample
 from shiftspec.law.slack import band
-from shiftspec.learn.fitting import classify, discriminate, training_rows
+from shiftspec.learn.fitting import classify, discriminate, thinned
 
 Pair = tuple[Array, Array]
 MOST_EVENTS, MOST_FITTED_EVENTS, MOST_REGIONS = 120, 10, 40
@@ -51,12 +51,12 @@ def splits(expr: Expr, samples: Sequence[Sample], levels: Sequence[float]) -> It
         ]
         yield from (tuple(column == code for column in columns) for code in common[len(common) == 2 :])
     else:
-        yield from _above(comparable(expr, samples), samples[0].weight, levels)
+        yield from _above(comparable(expr, samples), samples[0], levels)
 
 
-def _above(columns: Sequence[Array], weight: Array, levels: Sequence[float]) -> Iterator[tuple[Array, ...]]:
-    step = max(1, len(weight) // 20_000)
-    for cut in weighted_quantiles(columns[0][::step], weight[::step], levels):
+def _above(columns: Sequence[Array], first: Sample, levels: Sequence[float]) -> Iterator[tuple[Array, ...]]:
+    some = first.glance(20_000)
+    for cut in weighted_quantiles(columns[0][some], first.weight[some] / first.count[some], levels):
         yield tuple(column > cut for column in columns)
 
 
@@ -67,7 +67,7 @@ def _large_errors(
     numbers = ([e for e in own if e.type.kind == "real" and not e.type.vector][:1] for own in (exprs, hints))
     for actual, predicted in product(*numbers):
         pairs = zip(comparable(actual, samples), comparable(predicted, samples), strict=True)
-        yield from _above([mine - theirs for mine, theirs in pairs], samples[0].weight, TAILS)
+        yield from _above([mine - theirs for mine, theirs in pairs], samples[0], TAILS)
 
 
 def events_of(
@@ -90,12 +90,6 @@ def events_of(
         for x, y in combinations([h for h in halves if h][:8], 2)
     ]
     return found[:most]
-
-
-def thinned(sample: Sample, most: int | None = None) -> Sample:
-    mask = np.zeros(len(sample), bool)
-    mask[training_rows(sample, 0, most)] = True
-    return sample.subset(mask)
 
 
 @frozen(eq=False, slots=False)

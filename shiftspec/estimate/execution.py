@@ -102,16 +102,16 @@ class Executor:
     @cached_property
     def replicates(self) -> "list[Executor]":
         """Each without one group of rows, for estimators that give no gradient."""
-        folds = {name: sample.folds(FOLDS, SEED) for name, sample in self.drawn.items()}
+        parts = zip(*(sample.without_each_fold(FOLDS, SEED) for sample in self.drawn.values()), strict=True)
         return [
             Executor(
                 self.setting,
-                {**self.samples, **{name: s.subset(folds[name] != k) for name, s in self.drawn.items()}},
+                {**self.samples, **dict(zip(self.drawn, own, strict=True))},
                 self.registry,
                 self.tests,
                 self,
             )
-            for k in range(FOLDS)
+            for own in parts
         ]
 
     def sample_for(self, step: Take | Reweight) -> Sample:

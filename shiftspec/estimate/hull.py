@@ -98,13 +98,13 @@ class Hull:
             sure = np.median(mine.max(axis=1))
             return tuple(2 * v.argmax(axis=1) + (v.max(axis=1) > sure) for v in (mine, theirs))
         mine, theirs = comparable(exprs[0], (self.first, self.second))
-        steps = [max(1, len(values) // 20_000) for values in (mine, theirs)]
+        looks = [sample.glance(20_000) for sample in (self.first, self.second)]
         weights = [
-            s.weight[::k] / s.weight[::k].sum() for s, k in zip((self.first, self.second), steps, strict=True)
+            s.weight[some] / s.count[some] for s, some in zip((self.first, self.second), looks, strict=True)
         ]
         edges = weighted_quantiles(
-            np.append(mine[:: steps[0]], theirs[:: steps[1]]),
-            np.concatenate(weights),
+            np.append(mine[looks[0]], theirs[looks[1]]),
+            np.concatenate([weight / weight.sum() for weight in weights]),
             np.arange(1, count) / count,
         )
         return np.searchsorted(edges, mine), np.searchsorted(edges, theirs)

@@ -10,7 +10,7 @@ from shiftspec.estimate.support import SEED, Gap, find_gap
 from shiftspec.language.expr import Expr
 from shiftspec.language.printing import show
 from shiftspec.law.borrowing import Uncovered
-from shiftspec.law.rows import Array, first_of_each, is_blank
+from shiftspec.law.rows import first_of_each, is_blank
 from shiftspec.law.sample import Sample
 from shiftspec.plan import Take
 
@@ -39,15 +39,11 @@ class Partition:
 
     def within(self, part: Sample) -> "Partition":
         """The same parts of some of the rows, with no new search for a gap."""
-
-        def kept(sample: Sample) -> Array:
-            return np.isin(sample.places, part.places)
-
-        gap, mask = self.gap, kept(self.rest)
+        gap, mask = self.gap, np.isin(self.rest.places, part.places)
         return Partition(
             part,
-            self.known and self.known.subset(kept(self.known)),
-            self.rest.subset(mask),
+            self.known and part.subset(np.isin(part.places, self.known.places)),
+            part.subset(np.isin(part.places, self.rest.places)),
             Gap(gap.mask[mask], gap.strays[mask], gap.fringe[mask], gap.regions),
         )
 

@@ -22,7 +22,7 @@ def _grid(values: Array) -> tuple[float, float] | None:
 
 def rounded_alike(samples: Sequence[Sample], reals: Sequence[Expr]) -> Sequence[Sample]:
     for expr in reals:
-        looks = [sample.rows[expr][:: 1 + len(sample) // LOOKED_AT] for sample in samples]
+        looks = [sample.rows[expr][sample.glance(LOOKED_AT)] for sample in samples]
         looks = [values[np.isfinite(values)] for values in looks]
         if grids := [grid for values in looks if (grid := _grid(values))]:
             origin, step = max(grids, key=lambda grid: grid[1])

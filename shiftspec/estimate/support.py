@@ -177,7 +177,7 @@ class _Search:
                     partial(str, f"missing({show(expr)})"),
                 )
             few, some = (
-                np.sort(values[:: max(1, len(values) // (4 * SEARCHED_ROWS))]) for values in (lent, wanted)
+                np.sort(s.rows[expr][s.glance(4 * SEARCHED_ROWS)]) for s in (self.donor, self.target)
             )
             few, some = few[~np.isnan(few)], some[~np.isnan(some)]
             if len(some) and not len(few):
@@ -193,7 +193,7 @@ class _Search:
             options = [
                 [Side(expr, sign, 0.0, 1.0)]
                 for sign in (1, -1)
-                if len(few) == len(lent)
+                if len(few) >= len(lent)
                 or (sign * some > sign * few[-3 if sign > 0 else 2 % len(few)]).sum() > 25
                 or len(few) < 4
             ]
@@ -213,8 +213,7 @@ class _Search:
 
     def boxes(self, given: Sequence[Expr]) -> Iterator[Finding]:
         few, some = (
-            sample.rows.take(slice(None, None, max(1, len(sample) // SEARCHED_ROWS)), given)
-            for sample in (self.donor, self.target)
+            sample.rows.take(sample.glance(SEARCHED_ROWS), given) for sample in (self.donor, self.target)
         )
         sides = sides_of(given, few, some)
         for box, held in best_boxes(sides, few, some):
@@ -237,7 +236,7 @@ class _Search:
         correlated values.
         """
         few, some = (
-            np.column_stack([s.rows[e][:: max(1, len(s) // SEARCHED_ROWS)] for e in reals])
+            np.column_stack([s.rows[e][s.glance(SEARCHED_ROWS)] for e in reals])
             for s in (self.donor, self.target)
         )
         few = few[~np.isnan(few).any(axis=1)]

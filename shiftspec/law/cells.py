@@ -11,6 +11,8 @@ from shiftspec.law.sample import Law, Sample
 FEW_ROWS = 100_000
 COARSEST = 45  # bits dropped from a float, leaving bins under 1% wide
 TIES_ALLOWED = 1 / 4000  # the chance that two different values share a bin
+COMMON = 1 / 2000  # of the rows: such a value has cells of its own
+LOOKED_AT = 30_000
 
 
 def real_columns(exprs: Sequence[Expr]) -> list[Expr]:
@@ -34,15 +36,25 @@ def _ordered_bits(expr: Expr, values: Array) -> Array:
     return np.asarray(bits ^ ((bits >> 63) & np.iinfo(np.int64).max))
 
 
-def _bits_to_drop(bits: Array, weight: Array, allowed: float = TIES_ALLOWED) -> int:
-    step = max(1, len(bits) // 30_000)
-    order = np.argsort(bits[::step])
-    bits, shares = bits[::step][order], np.abs(weight[::step][order])
-    shares = shares / (shares.sum() or 1)
+def _look(bits: Array, weight: Array) -> Array:
+    """Sorted values at even steps of the weight."""
+    reached = np.abs(weight).cumsum()
+    return np.sort(bits[np.searchsorted(reached, (np.arange(LOOKED_AT) + 0.5) * (reached[-1] / LOOKED_AT))])
 
+
+def _runs(ordered: Array) -> tuple[Array, Array]:
+    """Each distinct value, and its share."""
+    starts = np.flatnonzero(np.diff(ordered, prepend=ordered[0] - 1))
+    return ordered[starts], np.diff(starts, append=len(ordered)) / len(ordered)
+
+
+def heaviest_bin(expr: Expr, values: Array, weight: Array, kept_bits: int) -> float:
+    return float(_runs(_look(_ordered_bits(expr, values), weight) >> (53 - kept_bits))[1].max())
+
+
+def _bits_to_drop(look: Array, allowed: float = TIES_ALLOWED) -> int:
     def ties(dropped: int) -> float:
-        starts = np.flatnonzero(np.diff(bits >> dropped, prepend=(bits[0] >> dropped) - 1))
-        return float((np.add.reduceat(shares, starts) ** 2).sum())
+        return float((_runs(look >> dropped)[1] ** 2).sum())
 
     floor = ties(0)
     return next((dropped for dropped in range(COARSEST, 0, -1) if ties(dropped) <= floor + allowed), 0)
@@ -58,7 +70,9 @@ def comparable(expr: Expr, samples: Sequence[Sample]) -> list[Array]:
     if all(sample.count.max() <= 1 or sample.count.sum() <= FEW_ROWS for sample in samples):
         return columns
     bits = [_ordered_bits(expr, column) for column in columns]
-    dropped = max(_bits_to_drop(b, s.weight, 8 * TIES_ALLOWED) for b, s in zip(bits, samples, strict=True))
+    dropped = max(
+        _bits_to_drop(_look(b, s.weight), 8 * TIES_ALLOWED) for b, s in zip(bits, samples, strict=True)
+    )
     return [np.where(np.isnan(column), np.nan, b >> dropped) for column, b in zip(columns, bits, strict=True)]
 
 
@@ -73,7 +87,12 @@ def into_cells(rows: Rows, keep: Sequence[Expr], tests: Sequence[Expr]) -> tuple
     keys += [rows[test] for test in tests if rows.has(test)]
     for expr in reals:
         bits = _ordered_bits(expr, rows[expr])
-        bins = bits >> _bits_to_drop(bits, rows.weight)
+        bins = bits >> _bits_to_drop(look := _look(bits, rows.weight))
+        values, shares = _runs(look)
+        # In a bin with its neighbours, a value that many share would move a little in each cell, and untie.
+        if len(common := values[shares > COMMON]):
+            places = np.searchsorted(common, bits).clip(max=len(common) - 1)
+            bins = np.where(common[places] == bits, bins.max() + 1 + places, bins)
         keys.insert(
             0,
             bins

@@ -1,7 +1,7 @@
 """Samples, laws estimated from them, and how each sampled row sways an estimate."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
@@ -40,6 +40,10 @@ class Sample:
         return float(self.count.sum())
 
     @cached_property
+    def is_counted(self) -> bool:
+        return not self.exact and self.size > len(self) + 0.5
+
+    @cached_property
     def has_weights(self) -> bool:
         return not self.exact and not np.allclose(self.weight, self.count)
 
@@ -62,6 +66,21 @@ class Sample:
             index if self.index is None else self.index[index],
         )
 
+    def with_counts(self, count: Array) -> "Sample":
+        """So many of each row's draws."""
+        part = count / self.count
+        rows = self.rows.weighted(self.weight * part)
+        whole = self.whole or self
+        return evolve(self, rows=rows, count=count, squares=self.squares * part, whole=whole).subset(
+            count > 0
+        )
+
+    def glance(self, most: int) -> Array | slice:
+        """About so many evenly spaced draws, for a rough look. A row that stands for many comes up often."""
+        if not self.is_counted:
+            return slice(None, None, max(1, len(self) // most))
+        return np.searchsorted(self.count.cumsum(), np.arange(0.5, self.size, max(1, self.size / most)))
+
     def with_columns(self, columns: Mapping[Expr, Array]) -> "Sample":
         """The same draw, so that a row's influence through either adds up."""
         rows = Rows({**self.rows.columns, **columns}, self.weight)
@@ -81,6 +100,15 @@ class Sample:
         folds = np.empty(len(rows), np.int8)
         folds[order] = np.arange(len(rows)) % count
         return folds
+
+    def without_each_fold(self, count: int, seed: int) -> Iterator["Sample"]:
+        """Draws are left out, not rows: a row can stand for all the cases that have one score."""
+        folds, random, left = self.folds(count, seed), np.random.default_rng(seed), self.count
+        for fold in range(count):
+            if self.is_counted:
+                own = random.binomial(left.astype(np.int64), 1 / (count - fold))
+                left = left - own
+            yield self.with_counts(self.count - own) if self.is_counted else self.subset(folds != fold)
 
     def variance(self, slopes: Array) -> tuple[float, float]:
         """Of an estimate with these derivatives in the rows' weights, and its degrees of freedom."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from shiftspec.language.expr import Expr
 from shiftspec.law.rows import Array, Rows, logit
@@ -13,6 +13,7 @@ LINEAR_WITHIN = (
     3.5  # standard deviations; beyond, a value counts by its logarithm, so that no outlier steers a fit
 )
 REFERENCE_ROWS = 4000
+MOST_COMPARED, ALL_BUT_FIXED = 40, 0.12  # numbers, and the part of one's spread that others leave
 
 
 @frozen(eq=False)
@@ -23,6 +24,7 @@ class Block:
     centre: Array
     scale: Array
     has_blanks: bool
+    less: Sequence[tuple[Expr, float]] = ()  # multiples of other variables that are taken off it
 
     @property
     def width(self) -> int:
@@ -47,6 +49,7 @@ class Encoder:
         self.blocks = [
             _block(expr, expr in hints, references, every_level) for expr in dict.fromkeys([*hints, *given])
         ]
+        self.blocks += _differences([expr for expr in dict.fromkeys(given) if expr not in hints], references)
         self.is_hint = np.array([block.is_hint for block in self.blocks for _ in range(block.width)], bool)
         self.is_real = np.array(
             [
@@ -64,9 +67,10 @@ class Encoder:
             if block.levels is not None:
                 yield values == block.levels[:, None]
                 continue
-            scores = (
-                (_on_its_scale(block.expr, values) - block.centre[:, None]) / block.scale[:, None]
-            ).astype(np.float32)
+            values = _on_its_scale(block.expr, values)
+            for other, multiple in block.less:
+                values = values - multiple * _on_its_scale(other, rows[other][index])
+            scores = ((values - block.centre[:, None]) / block.scale[:, None]).astype(np.float32)
             far = np.flatnonzero(~(np.abs(scores) <= LINEAR_WITHIN))
             blank = np.isnan(scores).any(axis=0)[None] if block.has_blanks else None
             outliers = scores.flat[far]
@@ -102,13 +106,49 @@ def _block(expr: Expr, is_hint: bool, references: Sequence[Rows], every_level: b
             nothing,
             False,
         )
-    values = np.concatenate(
-        [_on_its_scale(expr, rows[expr][:: max(1, len(rows) // REFERENCE_ROWS)]) for rows in references],
-        axis=1,
-    )
+    return _of_numbers(expr, is_hint, np.concatenate(_looks(expr, references), axis=1))
+
+
+def _looks(expr: Expr, references: Sequence[Rows]) -> list[Array]:
+    return [_on_its_scale(expr, rows[expr][:: max(1, len(rows) // REFERENCE_ROWS)]) for rows in references]
+
+
+def _of_numbers(expr: Expr, is_hint: bool, values: Array) -> Block:
     blank = np.isnan(values)
     values = np.where(blank.all(axis=1, keepdims=True), 0, values)
     low, centre, high = (np.nanquantile if blank.any() else np.quantile)(values, [0.1, 0.5, 0.9], axis=1)
     spread = np.nanstd(values, axis=1)
     scale = np.where(high > low, (high - low) / 2.56, np.where(spread > 0, spread, 1))
     return Block(expr, is_hint, None, centre, scale, bool(blank.any()))
+
+
+def _step(values: Array) -> float:
+    """The most that these could have been rounded to."""
+    steps = np.diff(np.unique(values[np.isfinite(values)]))
+    return float(steps.min()) if len(steps) else 0.0
+
+
+def _differences(given: Sequence[Expr], references: Sequence[Rows]) -> list[Block]:
+    """What is left of each number that earlier ones all but fix, as admission does the day of discharge.
+
+    A ridge would shrink such a difference to nothing. One that rounding explains is left out.
+    """
+    numbers = [expr for expr in given if not expr.type.finite and not expr.type.vector][:MOST_COMPARED]
+    if len(numbers) < 2:
+        return []
+    looks = [_looks(expr, references) for expr in numbers]
+    values = np.concatenate([np.concatenate(own, axis=1) for own in looks], dtype=np.float64)
+    values = values[:, np.isfinite(values).all(axis=0)]
+    if values.shape[1] < 5 * len(numbers):
+        return []
+    spreads = values.std(axis=1) + 1e-300
+    scores = (values - values.mean(axis=1, keepdims=True)) / spreads[:, None]
+    factor = np.linalg.cholesky(scores @ scores.T / scores.shape[1] + 1e-12 * np.eye(len(numbers)))
+    found, left = [], np.diag(factor)
+    for place in np.flatnonzero((left > 1e-5) & (left < ALL_BUT_FIXED)):
+        multiples = np.linalg.inv(factor)[place] * left[place] * spreads[place] / spreads
+        steps = np.array([max(map(_step, own)) for own in looks])
+        if left[place] * spreads[place] > 2 * np.linalg.norm(multiples * steps) / np.sqrt(12):
+            less = list(zip(numbers[:place], -multiples, strict=False))
+            found.append(evolve(_of_numbers(numbers[place], False, multiples[None] @ values), less=less))
+    return found

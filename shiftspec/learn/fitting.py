@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from shiftspec.language.expr import Expr
 from shiftspec.law.rows import Array, Rows, chunks, expit, share, weighted_quantiles
@@ -15,7 +15,7 @@ from shiftspec.law.sample import Law, Sample
 from shiftspec.learn.balancing import balanced, bends_to_balance
 from shiftspec.learn.bumps import on_bumps
 from shiftspec.learn.encoding import Encoder
-from shiftspec.learn.regression import Regression
+from shiftspec.learn.regression import NO_FOLD, Regression
 
 FOLDS = 10
 MANY_CLASSES = 8
@@ -26,13 +26,26 @@ def _usual_rows(sample: Sample) -> int:
     return min(MOST_ROWS, 20_000 + len(sample) // 40)
 
 
-def training_rows(sample: Sample, seed: int, most: int | None = None) -> Array:
-    most = most or _usual_rows(sample)
-    if len(sample) <= most or (
-        sample.count.strides != (0,) and sample.size > 2 * len(sample) and len(sample) <= 4 * most
-    ):
-        return np.arange(len(sample))
-    return np.sort(np.random.default_rng(seed).choice(len(sample), most, replace=False, shuffle=False))
+def draws_from(sample: Sample, seed: int, most: int | None = None) -> tuple[Array, Array]:
+    """Some rows, and how many draws of each. A row that stands for many is thinned, never kept or dropped."""
+    most, random = most or _usual_rows(sample), np.random.default_rng(seed)
+    if len(sample) <= most or (sample.size > 2 * len(sample) and len(sample) <= 4 * most):
+        return np.arange(len(sample)), sample.count
+    if not sample.is_counted:
+        rows = np.sort(random.choice(len(sample), most, replace=False, shuffle=False))
+        return rows, sample.count[rows]
+    taken = np.floor(sample.count * (most / sample.size) + random.uniform(size=len(sample)))
+    return np.flatnonzero(taken), taken[taken > 0]
+
+
+def thinned(sample: Sample, most: int | None = None) -> Sample:
+    """As a sample of its own."""
+    rows, taken = draws_from(sample, 0, most)
+    if len(rows) == len(sample):
+        return sample
+    return evolve(
+        sample.with_counts(np.bincount(rows, taken, len(sample))), whole=None, index=None, origin=None
+    )
 
 
 def as_sample(law: Law) -> Sample:
@@ -61,10 +74,14 @@ class Training:
     most: int = MOST_ROWS  # of each sample
 
     @cached_property
-    def chosen(self) -> list[Array]:
+    def draws(self) -> list[tuple[Array, Array]]:
         """Past ten times the smallest sample's rows, more of another's teach little."""
         enough = min(self.most, max(FEW_ROWS, 10 * round(min(sample.size for sample in self.samples))))
-        return [training_rows(sample, self.seed, min(enough, _usual_rows(sample))) for sample in self.samples]
+        return [draws_from(sample, self.seed, min(enough, _usual_rows(sample))) for sample in self.samples]
+
+    @property
+    def chosen(self) -> list[Array]:
+        return [rows for rows, _ in self.draws]
 
     @cached_property
     def features(self) -> Array:
@@ -84,9 +101,9 @@ class Training:
     def weight(self) -> Array:
         """Scaled so that a fit is about as sure of itself as the design warrants."""
         parts = []
-        for sample, rows, repeats in zip(self.samples, self.chosen, self.repeats, strict=True):
-            weight = sample.weight[rows]
-            effective = 1e5 if sample.exact else weight.sum() ** 2 / sample.squares[rows].sum()
+        for sample, (rows, taken), repeats in zip(self.samples, self.draws, self.repeats, strict=True):
+            weight = sample.weight[rows] * (part := taken / sample.count[rows])
+            effective = 1e5 if sample.exact else weight.sum() ** 2 / (sample.squares[rows] @ part)
             parts.append(weight * min(effective / np.sqrt(repeats), 1e6) / weight.sum())
         return np.concatenate(parts)
 
@@ -99,9 +116,13 @@ class Training:
         return np.split(values, np.cumsum([len(rows) for rows in self.chosen])[:-1])
 
     def folds(self, by: Sequence[Array | None]) -> Array:
-        parts = zip(self.samples, self.chosen, by, strict=True)
+        """A row of several draws is in none: without it, every case with its score could be gone."""
+        parts = zip(self.samples, self.draws, by, strict=True)
         return np.concatenate(
-            [sample.folds(FOLDS, self.seed, values, rows) for sample, rows, values in parts]
+            [
+                np.where(taken < 2, sample.folds(FOLDS, self.seed, values, rows), NO_FOLD)
+                for sample, (rows, taken), values in parts
+            ]
         )
 
     def spread(self, effects: Array) -> list[Array]:
@@ -240,20 +261,20 @@ def discriminate(donor: Sample, upstream: Sample, given: Sequence[Expr], seed: i
 
 def _highest_shown(predictor: Predictor) -> float:
     """A margin that hardly any upstream row reaches is extrapolated, and could take all the weight."""
-    upstream, rows = predictor.training.samples[1], predictor.training.chosen[1]
-    size = float(upstream.count[rows].sum())
+    training = predictor.training
+    size, weight = float(training.draws[1][1].sum()), training.split(training.weight)[1]
     level = max(0.8, 1 - max(5, size**0.5 / 3) / size)
-    return float(weighted_quantiles(predictor.held_out[1][:, 0], upstream.weight[rows], [level])[0])
+    return float(weighted_quantiles(predictor.held_out[1][:, 0], weight, [level])[0])
 
 
 def _log_ratios(predictor: Predictor) -> Array:
-    held_out = [own[:, 0] for own in predictor.held_out]
+    training, held_out = predictor.training, [own[:, 0] for own in predictor.held_out]
     top = min(_highest_shown(predictor), float(held_out[0].max()))
-    knots, bends = bends_to_balance(
-        [np.minimum(own, top) for own in held_out], predictor.training.split(predictor.training.weight)
-    )
     margins = np.minimum(predictor.own_margins()[:, 0].astype(np.float64), top)
-    margins += np.interp(margins, knots, bends)
+    # Knots would fall between a counted row and its held-out equals. Ties are balanced as cells.
+    if not any(sample.is_counted for sample in training.samples):
+        capped = [np.minimum(own, top) for own in held_out]
+        margins += np.interp(margins, *bends_to_balance(capped, training.split(training.weight)))
     return np.asarray(margins)
 
 

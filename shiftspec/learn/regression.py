@@ -24,6 +24,7 @@ SCREENING_ROWS = 12_000
 ROWS_FOR_RULES = 100, 5000  # the fewest, and the most at which they are sought with no sign of a bend
 RULE_ROUNDS, MOST_IN_RULES, RULE_BAR, EDGE_PRICE = 3, 12, 11, 2.5
 FREE_PENALTY = 0.3
+NO_FOLD = -1
 
 
 def _gram(left: Array, weight: Array, right: Array | None = None) -> Array:
@@ -354,10 +355,10 @@ class Regression:
 
     def held_out(self, folds: Array) -> Array:
         """Each row's margin from the other folds' rows alone, by a Newton step from the full fit."""
-        margins = np.empty(len(folds))
+        margins = (self.coefficients.astype(np.float32) @ self.design).astype(np.float64)
         slope = self.design @ self.residuals.astype(np.float32) - self.penalty * self.coefficients
         hessian = _gram(self.design, self.curvature) + self.hessian - self.gram
-        for fold in np.unique(folds):
+        for fold in np.unique(folds[folds != NO_FOLD]):
             rows = np.flatnonzero(folds == fold)
             design = self.design[:, rows]
             step = np.linalg.solve(

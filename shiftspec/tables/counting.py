@@ -11,7 +11,7 @@ import numpy as np
 from attrs import evolve
 
 from shiftspec.language.expr import Const, Variable, base_variables, walk
-from shiftspec.law.cells import FEW_ROWS, TIES_ALLOWED
+from shiftspec.law.cells import COMMON, FEW_ROWS, TIES_ALLOWED, heaviest_bin
 from shiftspec.law.rows import Rows, is_blank
 from shiftspec.tables import values
 from shiftspec.tables.digest import Digest, Recipe, digested
@@ -20,7 +20,8 @@ from shiftspec.tables.formats import ParquetTable
 
 ROWS_AT_ONCE = 8_000_000
 MOST_CUTS = 40
-SPLITTER = 2.0**42 + 1  # rounds a float to 11 bits (Veltkamp's method)
+KEPT_BITS = 11
+SPLITTER = 2.0 ** (53 - KEPT_BITS) + 1  # rounds a float to so many (Veltkamp's method)
 
 
 class NeedsRows(Exception):
@@ -73,12 +74,18 @@ def _digest(cells: Any, recipe: Recipe, table: ParquetTable, real: Variable | No
     kept, first, last = low.positions.pop(), low.parts[0][0], high.parts[0][0]
     found, count = dict(first.columns), count[kept]
     if real is not None:
-        ties = ((count[first[real] < last[real]] / count.sum()) ** 2).sum()
+        mixed = count * (first[real] < last[real]) / count.sum()
+        # A heavy bin holds some common value, which needs cells of its own.
+        heaviest = mixed.sum() * heaviest_bin(real, first[real], mixed, KEPT_BITS)
         tests = [test for test in recipe.tests if first.has(test)]
-        if ties > TIES_ALLOWED or not all(
-            np.array_equal(*pair)
-            for pair in [(is_blank(real, first[real]), is_blank(real, last[real]))]
-            + [(first[test], last[test]) for test in tests]
+        if (
+            (mixed**2).sum() > TIES_ALLOWED
+            or heaviest > 6 * COMMON
+            or not all(
+                np.array_equal(*pair)
+                for pair in [(is_blank(real, first[real]), is_blank(real, last[real]))]
+                + [(first[test], last[test]) for test in tests]
+            )
         ):
             raise NeedsRows
         found[real] = np.clip(values.as_numpy(means, np.float64, np.nan)[kept], first[real], last[real])
