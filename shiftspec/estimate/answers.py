@@ -15,7 +15,7 @@ from shiftspec.estimate.execution import Executor, Fit
 from shiftspec.estimate.powered import with_unlabelled_rows
 from shiftspec.estimate.registry import Choice, PluginFault
 from shiftspec.estimate.routeless import outer_range, without_a_route
-from shiftspec.estimate.unidentified import as_bounds
+from shiftspec.estimate.unidentified import as_bounds, leaves_out_a_line
 from shiftspec.findings import (
     Alternative,
     Answer,
@@ -297,17 +297,17 @@ class Answerer:
             )
         answer = self.best_of(question, found)
         has_rows = any(seen.role == "target" for seen in self.judge.setting.observations)
-        if (
-            isinstance(answer.finding, Bounded)
-            and has_rows
-            and not choice
-            and RANGES in self.estimates[question][0].weaknesses
-        ):
-            return self.narrowed_by_rows(question, quantity, answer)
+        if isinstance(answer.finding, Bounded) and has_rows:
+            route, best = self.estimates[question]
+            is_stated = any(
+                name not in self.executor.drawn for plan in route.distinct_plans for name in plan.samples
+            )
+            if (RANGES in route.weaknesses and not choice) or (not is_stated and leaves_out_a_line(best)):
+                return self.narrowed_by_counts(question, quantity, answer)
         return answer
 
-    def narrowed_by_rows(self, question: Question, quantity: Expr, stated: Answer) -> Answer:
-        """Facts give a range, which rows that no formula can use may still narrow."""
+    def narrowed_by_counts(self, question: Question, quantity: Expr, stated: Answer) -> Answer:
+        """A formula gives a range, which the facts or rows that it cannot use may still narrow."""
         assert isinstance(stated.finding, Bounded)
         counted = without_a_route(self, question, quantity, None, None)
         if counted.verdict == "refuted" or stated.verdict == "impossible" or _room(counted) < _room(stated):

@@ -42,6 +42,7 @@ class Completions:
 
     inner: Worlds
     unknown: Sequence[Expr]
+    supports: Sequence[Expr] = ()  # what the domain says of every row
     own_terms: Sequence[Term] = ()  # a number's candidates depend on what is asked of it
     blends: Sequence[Blend] = ()
     is_near: bool = False  # with no candidate far from the numbers at hand
@@ -56,7 +57,9 @@ class Completions:
         for expr in sorted(self.unknown, key=is_a_number):
             found = found.with_values(
                 expr,
-                Candidates(found.rows, expr, self.own_terms, self.blends).pairs(self.is_near)
+                Candidates(found.rows, expr, [*self.own_terms, *self.supports], self.blends).pairs(
+                    self.is_near
+                )
                 if is_a_number(expr)
                 else every_level(expr)[None, :, None],
             )
@@ -104,9 +107,13 @@ class Completions:
         return np.asarray(wanted | (np.bincount(self.parent, wanted) == 0)[self.parent])
 
     @cached_property
+    def allowed(self) -> Array:
+        return self.unless_none(self.rows.mask(self.supports))
+
+    @cached_property
     def defined(self) -> Array:
         """A world in which a loss has no value does not count."""
-        found = np.ones(len(self.rows), bool)
+        found = self.allowed.copy()
         for term in self.own_terms:
             found &= np.isfinite(self.losses(term, self.rows))
         return self.unless_none(found) if self.own_terms else found
@@ -135,7 +142,7 @@ class Completions:
         )
 
     def best(self, gain: Array) -> Law:
-        gain = np.where(self.defined, gain, -np.inf) if self.own_terms else gain
+        gain = np.where(self.defined, gain, -np.inf) if self.own_terms or self.supports else gain
         most = np.maximum.reduceat(gain, self.starts)
         winners = np.flatnonzero(gain >= most[self.parent])
         chances = np.zeros(len(gain))

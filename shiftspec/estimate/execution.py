@@ -21,7 +21,7 @@ from shiftspec.estimate.reshaping import (
     without_slack,
 )
 from shiftspec.estimate.support import SEED, Gap
-from shiftspec.language.expr import Expr, base_variables
+from shiftspec.language.expr import Expr, Role, base_variables
 from shiftspec.language.printing import show
 from shiftspec.language.spec import Slack
 from shiftspec.law.borrowing import Uncovered, Unsupported
@@ -280,11 +280,16 @@ class Executor:
                 if (self.may_be_unknown(expr, plan) or (moves_anywhere and expr.type.kind == "real"))
                 and is_unknown(expr, main.centre.rows[expr]).any()
             ]
-            return Completions(main, unknown) if unknown else main
+            return self.completed(main, unknown, plan.role)
 
         return Fit(
             worlds(None), choice, worlds if inner is None or inner.vary else None, inner, parts, has_gradient
         )
+
+    def completed(self, worlds: Worlds, unknown: Sequence[Expr], role: Role) -> Worlds:
+        lines = (line for domain in self.setting.domains if domain.role == role for line in domain.supports)
+        supports = [line.condition for line in lines if worlds.centre.rows.has(line.condition)]
+        return Completions(worlds, unknown, supports) if unknown else worlds
 
     def may_be_unknown(self, expr: Expr, plan: Plan) -> bool:
         """A blank covariate is a value like any other, and so is the output of a model that abstains."""

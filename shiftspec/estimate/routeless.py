@@ -61,10 +61,7 @@ def with_nothing_assumed(answerer: "Answerer", question: Question, quantity: Exp
         ):
             return None
         choice = executor.registry.named(Using("direct", (), question.claim.span))
-        fits |= dict.fromkeys(
-            wanted,
-            Fit(Completions(worlds, unknown) if unknown else worlds, choice),
-        )
+        fits |= dict.fromkeys(wanted, Fit(executor.completed(worlds, unknown, role), choice))
     found = Estimate(quantity, fits, question.conditions, executor.setting)
     found.point(0).value  # noqa: B018 (raises if the quantity is undefined)
     return found

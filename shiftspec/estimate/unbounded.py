@@ -107,7 +107,7 @@ def runs_away(point: Point, worlds: Mapping[Term, Worlds], sign: int) -> bool:
         return False
     slopes, is_ratio = point.measured.sensitivities(), is_a_ratio(point.quantity)
     for term, among in loose.items():
-        values = among.losses(term, among.rows)
+        values = among.losses(term, among.rows)[among.allowed]
         if (values == np.copysign(np.inf, sign * slopes[term]) if is_ratio else np.isinf(values)).any():
             return True
     tried = chain([point], likely_corners(point, worlds))

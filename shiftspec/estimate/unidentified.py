@@ -28,7 +28,9 @@ from shiftspec.language.diagnostics import listing
 from shiftspec.language.expr import Expr, base_variables, tests_in, walk
 from shiftspec.language.printing import show
 from shiftspec.law.rows import Array, Rows, merged, share
+from shiftspec.law.sample import Only
 from shiftspec.metrics.curves import Undefined
+from shiftspec.metrics.definitions import expanded
 from shiftspec.plan import variables_of
 
 if TYPE_CHECKING:
@@ -83,6 +85,29 @@ def _worlds(answerer: "Answerer", found: Estimate) -> tuple[tuple[WorldTable, ..
         for side in (0, 1)
     )
     return tables, tuple(map(show, [*shown, *means]))
+
+
+def leaves_out_a_line(found: Estimate) -> bool:
+    """Whether a domain says something of an outcome that these bounds take no account of."""
+    setting = found.setting
+    met = {
+        test
+        for worlds in found.worlds.values()
+        if isinstance(worlds, Completions)
+        for test in worlds.supports
+    }
+    for domain in setting.domains:
+        lines = [
+            *(expanded(fact.quantity, setting.spec.models) for fact in domain.facts),
+            *(law.variable for law in domain.laws),
+            *(line.condition for line in domain.supports if line.condition not in met),
+        ]
+        is_loose = any(
+            not isinstance(w, Only) for term, w in found.worlds.items() if term.role == domain.role
+        )
+        if is_loose and not (setting.outcomes | setting.blank).isdisjoint(base_variables(lines)):
+            return True
+    return False
 
 
 def as_bounds(

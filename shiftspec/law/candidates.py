@@ -36,7 +36,7 @@ def _differences(part: Expr) -> Iterator[Expr]:
 class Candidates:
     rows: Rows
     expr: Expr
-    terms: Sequence[Term]
+    terms: Sequence[Expr]  # and conditions that the number must meet
     blends: Sequence[Blend]
 
     def is_moved(self, part: Expr) -> bool:

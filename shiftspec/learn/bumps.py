@@ -15,6 +15,8 @@ MOST_FEATURES, CENTRES = 20, 60
 RIDGE = 2.0
 # In standard errors of the imbalance: from no nudge to all of it, and more for each e-fold of triples tried.
 NEEDED, PER_CHOICE = (-0.7, 0.8), 0.35
+WIDER = 0.9, 1.1  # times the growth in spread that chance gives: likewise
+ROWS_FOR_PRODUCTS = 800  # past these, the fits find a common factor
 
 
 def _most_different(values: Array, contrast: Array) -> Array:
@@ -47,6 +49,31 @@ def _bumps(values: Array) -> Array:
     return np.asarray((axes / np.sqrt(np.abs(sizes) + 1e-3)).T @ kernel(values))
 
 
+def _nudged(ratio: Array, features: Array, lent: Array, need: float) -> Array:
+    """`features` are the donor's, less the means that are wanted. `need` is the part of the way to go."""
+    mass = lent * ratio / (lent @ ratio)
+    gram = (features * mass) @ features.T + RIDGE / lent.sum() * np.eye(len(features))
+    factor = 1 + need * (np.maximum(1 - np.linalg.solve(gram, features @ mass) @ features, 0.05) - 1)
+    return np.asarray(ratio * factor / (mass @ factor))
+
+
+def _on_widest_axis(ratio: Array, values: Array, lent: Array, wanted: Array) -> Array:
+    """Where the upstream is more spread along some axis than chance allows (Wigner, 1958), match its spread.
+
+    Few rows show such a common factor plainly, and none of the many faint products that make it up.
+    """
+    mine, theirs = np.split(values.astype(float), [len(ratio)], axis=1)
+    before, after = (np.cov(own, aweights=w, ddof=0) for own, w in ((mine, lent), (theirs, wanted)))
+    sizes, axes = np.linalg.eigh((before + after) / 2)
+    whitening = axes / np.sqrt(np.abs(sizes) + 1e-3)
+    growths, axes = np.linalg.eigh(whitening.T @ (after - before) @ whitening)
+    by_chance = 2 * math.sqrt(len(values) * (1 / lent.sum() + 1 / wanted.sum()))
+    along = whitening @ axes[:, -1] @ values
+    distance = np.hypot(1, along - np.average(along[len(ratio) :], weights=wanted))
+    misses = distance[: len(ratio)] - np.average(distance[len(ratio) :], weights=wanted)
+    return _nudged(ratio, misses[None], lent, float(np.interp(growths[-1] / by_chance, WIDER, (0, 1))))
+
+
 def on_bumps(ratio: Array, values: Array, lent: Array, wanted: Array) -> Array:
     """`values` has real features of all the donor's rows, then of the upstream's; their weights follow."""
     if not 0 < len(values) <= 2 * MOST_FEATURES:
@@ -62,6 +89,6 @@ def on_bumps(ratio: Array, values: Array, lent: Array, wanted: Array) -> Array:
     misses = mine @ mass
     excess = (misses @ misses - np.trace(noise)) / (math.sqrt(2 * (noise**2).sum()) + 1e-30)
     need = np.interp(excess - PER_CHOICE * math.log(max(math.comb(len(values), 3), 1)), NEEDED, (0, 1))
-    step = np.linalg.solve((mine * mass) @ mine.T + RIDGE / lent.sum() * np.eye(len(mine)), misses)
-    factor = 1 + need * (np.maximum(1 - step @ mine, 0.05) - 1)
-    return np.asarray(ratio * factor / (mass @ factor))
+    ratio = _nudged(ratio, mine, lent, need)
+    is_small = len(values) > 3 and lent.sum() < ROWS_FOR_PRODUCTS
+    return _on_widest_axis(ratio, values, lent, wanted) if is_small else ratio

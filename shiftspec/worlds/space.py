@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from attrs import Factory, define, frozen
+from attrs import Factory, define, evolve, frozen
 
 from shiftspec.language.expr import (
     FITTED,
@@ -34,6 +34,7 @@ from shiftspec.language.spec import Fact, KnownLaw
 from shiftspec.law.rows import Array, Rows
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.laws import extent, landmarks_of
+from shiftspec.worlds.probing import shows_all
 from shiftspec.worlds.regions import Region, regions_of, turning_points
 from shiftspec.worlds.simplex import rational
 from shiftspec.worlds.statements import Link, Stated, Statement, mentions
@@ -48,7 +49,7 @@ class Space:
     regions: Mapping[Variable, tuple[Sequence[Region], Array]]
     functions: tuple[Link, ...]  # model outputs that the cells leave free, though their inputs fix them
     faithful: bool  # every world of the spec is a world on these cells
-    rough: bool  # some test may have outcomes that no cell shows
+    rough: bool  # tests may have outcomes, or leave room for values, that no cell shows
     size: int
     coarse: bool  # its points cannot be trusted to reach an extreme, only to show that a value is fixed
 
@@ -331,14 +332,13 @@ class _Builder:
             v.type.finite and not v.type.open for v in self.variables if v not in self.shape.idle
         )
         regions = {v: (self.regions[v], index[v] // self.depth[v]) for v in self.regions}
-        rows = Rows(points, np.ones(total))
-        blind = any(
-            rows.groups([test])[1] < 2
-            for test in tests_in(self.exprs)
-            if not (self.entangled - self.shape.idle).isdisjoint(base_variables([test]))
-        )
-        coarse = bool({*self.entangled, *(v for v in self.numeric if v.type.vector)} - self.shape.idle)
-        return Space(points, regions, functions, faithful, blind or bool(unfitted), total, coarse)
+        entangled = self.entangled - self.shape.idle
+        coarse = bool({*entangled, *(v for v in self.numeric if v.type.vector)} - self.shape.idle)
+        space = Space(points, regions, functions, faithful, bool(unfitted), total, coarse)
+        tests = [test for test in tests_in(self.exprs) if not entangled.isdisjoint(base_variables([test]))]
+        if tests and not unfitted and (entangled & self.numeric or not shows_all(space.rows, tests)):
+            return evolve(space, rough=True)
+        return space
 
 
 def _vectors(classes: int, depth: int, variant: int) -> Array:
