@@ -217,6 +217,17 @@ def two_of_four(x):
     return (x[:, :4] > 0.5).sum(axis=1) >= 2
 
 
+def past_a_cut_off(x):
+    return x[:, :4] @ [0.5, -0.5, 0.4, 0.6] > 0.6
+
+
+def hospital_stays(random, size, is_target):
+    """Two dates that are all but equal. Their difference shifts, and sets the risk."""
+    admitted, stay = random.integers(0, 1825, size), random.poisson(5 + 1.5 * is_target, size)
+    x = np.column_stack([admitted, admitted + stay, random.normal(size=size)])
+    return columns(x, score=expit(x[:, 2] - 0.7), y=coin(random, expit(x[:, 2] + 0.3 * stay - 2.5)))
+
+
 def filled_in(random, size, is_target):
     """One value stands for "not measured", far more often in the target, and the risk differs there."""
     rows = linear(shift=0.4)(random, size, is_target)
@@ -500,6 +511,11 @@ SCENARIOS = {
         by_rule(lambda x: expit(2 * x.max(axis=1) - 3), lambda x: expit(3 * x.max(axis=1) - 4.5)),
         **covariates(6),
     ),
+    "nonlinear, a score's cut-off": Scenario(
+        by_rule(lambda x: 0.15 + 0.45 * past_a_cut_off(x), lambda x: 0.25 + 0.75 * past_a_cut_off(x)),
+        **covariates(6),
+    ),
+    "near-duplicate columns": Scenario(hospital_stays, **covariates(3)),
     "a filled-in value": Scenario(filled_in, **covariates(3)),
     "40 sites": Scenario(many_sites, **covariates(1, "site")),
     "label shift": Scenario(label_shift(), SCORES),

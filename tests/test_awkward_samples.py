@@ -347,3 +347,66 @@ def test_a_variable_that_the_source_never_records_is_the_gap_named():
     data["old"]["x1"][:], data["new"]["x1"][:150] = np.nan, np.nan
     (answer,) = shiftspec.run(shiftspec.parse(scenario.text(["accuracy"])), data).claims
     assert answer.gap_regions[0] == "not missing(x1)"
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        lambda x: x[0] - x[1] + x[2] + x[3] > 1,
+        lambda x: np.abs(x[0] - x[1] + x[2] + x[3]) < 1,
+        lambda x: (x[0] + x[1]) * (x[2] - x[3]) > 0.4,
+    ],
+)
+def test_a_step_across_an_oblique_or_curved_edge_is_fitted(inside):
+    random = np.random.default_rng(0)
+    x, fresh = random.normal(size=(2, 6, 6000)).astype(np.float32)
+    kinds = {"is_hint": np.zeros(6, bool), "is_real": np.ones(6, bool)}
+    fit = Regression(x, coin(random, 0.2 + 0.5 * inside(x)) * 1.0, np.ones(6000), logistic=True, **kinds)
+    assert np.mean((expit(fit.margins(fresh)) > 0.45) == inside(fresh)) > 0.95
+
+
+@pytest.mark.parametrize("name", ["near-duplicate columns", "nonlinear, a score's cut-off"])
+def test_a_shift_along_no_single_column_leaves_no_bias(name):
+    (answer,) = SCENARIOS[name].run(20_000, 0, ["prevalence"]).claims
+    assert answer.value == pytest.approx(SCENARIOS[name].truth["prevalence"], abs=0.01)
+
+
+def rate_in_new(text, **data):
+    return shiftspec.run(shiftspec.parse(f"variable y: binary\n{text}\nclaim P(y = 1)"), data).claims[0]
+
+
+def test_a_hole_in_a_skewed_variable_is_a_gap():
+    random = np.random.default_rng(0)
+    old, new = np.exp(random.normal(10, 1.5, (2, 1500)))
+    old = old[(old < 12_000) | (old > 25_000)]
+    answer = rate_in_new(
+        "variable income: real; source old {}; target new {}\nassume invariant P(y | income)",
+        old={"income": old, "y": coin(random, np.full(len(old), 0.3))},
+        new={"income": new},
+    )
+    assert answer.gap == pytest.approx(np.mean((new > 12_000) & (new < 25_000)), abs=0.01)
+
+
+def test_the_edge_of_a_gap_keeps_the_digits_that_matter():
+    old, new = (1_700_000_000 + np.linspace(0, end, 1000) for end in (2400, 3000))
+    answer = rate_in_new(
+        "variable time: real; source old {}; target new {}\nassume invariant P(y | time)",
+        old={"time": old, "y": np.arange(1000) % 2},
+        new={"time": new},
+    )
+    assert answer.gap_regions == ("time > 1700002400",)
+
+
+def test_a_new_level_is_a_gap_even_with_few_clusters():
+    random = np.random.default_rng(0)
+    old, new = (
+        {"ward": random.integers(wards, size=1500), "x": random.normal(size=1500), "id": np.arange(1500) % 3}
+        for wards in (4, 5)
+    )
+    answer = rate_in_new(
+        "variable ward: category; variable x: real; source old { cluster id }; target new { cluster id }\n"
+        "assume invariant P(y | x, ward)",
+        old=old | {"y": coin(random, np.full(1500, 0.3))},
+        new=new,
+    )
+    assert answer.gap == pytest.approx(np.mean(new["ward"] == 4))

@@ -164,3 +164,34 @@ def test_slack_in_tv_may_move_a_number_anywhere():
     sites = ["a", "a", "b", "b"] * 100
     (answer,) = run(text, old={"site": sites, "y": [-1, 3] * 200}, new={"site": sites}).claims
     assert answer.bounds == pytest.approx((0.75 * 4, 0.75 * 4 + 0.25 * 36), rel=1 / 200)
+
+
+@pytest.mark.parametrize(("noise", "status"), [(0.03, "not_rejected"), (0.09, "refuted")])
+def test_a_change_in_an_accurate_models_errors_is_refuted(noise, status):
+    random = np.random.default_rng(0)
+    old, new = (
+        {"x": (x := random.normal(shift, size=1500)), "risk": x, "y": x + random.normal(0, size, 1500)}
+        for shift, size in ((0, 0.03), (0.5, noise))
+    )
+    report = run(
+        "variable x, y: real; model risk predicts y { inputs x }; source old {}; target new {}\n"
+        "assume invariant P(y | x); claim bias",
+        old=old,
+        new=new,
+    )
+    assert report.assumptions[0].status == status
+
+
+def test_the_slack_offered_fits_when_it_leaves_fewer_tests():
+    random = np.random.default_rng(0)
+    old, new = (
+        {"x": (x := random.normal(shift, size=1500)), "site": random.integers(3, size=1500), "risk": x}
+        for shift in (0, 0.5)
+    )
+    head = (
+        "variable x: real; variable site: category; variable y: binary; source old {}; target new {}\n"
+        "model risk predicts y { inputs x; output logit }; claim accuracy\n"
+    )
+    old["y"] = (old["x"] > random.normal(size=1500)) * 1
+    (refuted,) = run(head + "assume invariant P(x, y | site)", old=old, new=new).claims
+    assert run(head + refuted.repairs[0], old=old, new=new).claims[0].verdict == "bounded"

@@ -45,3 +45,19 @@ def test_all_levels_of_an_outcome_are_written_as_the_outcome():
     text = """variable y: {a, b, c}; model m predicts y; assume invariant P(y | m); claim auroc
         source old { observes y, m }; target new { observes m }"""
     assert "P_old(y | m)" in check(text).claims[0].reasoning.formulas[0]
+
+
+@pytest.mark.parametrize(
+    ("said", "claim", "value"),
+    [
+        ("support abs(y - a) < 3", "mse", None),
+        ("P(abs(y - a) < 3) = 0.8", "P(abs(y - a) < 1)", None),
+        ("P(abs(y - a) < 3) = 0.8; P(abs(y - a) < 1) = 0.5", "P(abs(y - a) < 2)", None),
+        ("P(y > a) = 0.8", "P(y > a + 1)", None),
+        ("P(y > a) = 0.8", "P(y <= a)", pytest.approx(0.2)),
+    ],
+)
+def test_a_few_points_do_not_stand_for_every_distance_between_two_numbers(said, claim, value):
+    (answer,) = check(f"variable y: real; model a predicts y; target new {{ {said} }}; claim {claim}").claims
+    assert answer.value == value
+    assert answer.verdict != "refuted"

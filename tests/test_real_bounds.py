@@ -11,9 +11,9 @@ Y = X + np.repeat([-0.5, 0.5], 1200)
 GAP = np.full(600, 6.0)  # a fifth of the target
 
 
-def answer_to(claim, unit=1, limits="", new=None):
+def answer_to(claim, unit=1, limits="", new=None, said=""):
     return run(
-        f"variable x: real; variable y: real {limits}; source old {{}}; target new {{}}\n"
+        f"variable x: real; variable y: real {limits}; source old {{}}; target new {{ {said} }}\n"
         "model a predicts y { formula x }; model b predicts y { formula 1.1 * x }\n"
         f"assume invariant P(y | x); claim {claim}",
         old={"x": unit * X, "y": unit * Y},
@@ -102,3 +102,30 @@ def test_an_offset_hides_no_infinite_bound(offset):
     ).claims
     assert mean.bounds == (-np.inf, np.inf)
     assert error.bounds == pytest.approx((0.5 * np.sqrt(0.9), np.inf))
+
+
+@pytest.mark.parametrize(
+    ("text", "loss"),
+    [
+        ("(y - a)^2 - 3 * abs(y - b)", lambda y, x: (y - x) ** 2 - 3 * np.abs(y - 1.1 * x)),
+        ("min((y - a)^2 + (y - b)^2, 5)", lambda y, x: np.minimum((y - x) ** 2 + (y - 1.1 * x) ** 2, 5)),
+    ],
+)
+def test_each_piece_of_a_loss_has_its_own_vertex(text, loss):
+    least = 0.8 * loss(Y, X).mean() + 0.2 * loss(np.linspace(0, 12, 2401), 6).min()
+    assert answer_to(f"E[{text}]").bounds[0] == pytest.approx(least, abs=0.002)
+
+
+def test_a_ratio_that_settles_at_zero_is_not_endless():
+    assert answer_to("bias(a) / mae(a)").bounds == pytest.approx((-1, 1), abs=1e-4)
+
+
+@pytest.mark.parametrize(("line", "worst"), [("y in [0, 10]", 36), ("abs(y - a) <= 3", 9)])
+def test_a_stated_support_limits_the_gap(line, worst):
+    answer = answer_to("mse(a)", said=f"support {line}")
+    assert answer.bounds == pytest.approx((0.2, 0.2 + 0.2 * worst), rel=0.01)
+
+
+def test_bounds_that_leave_out_a_fact_are_not_sharp_and_prove_nothing_impossible():
+    assert answer_to("mse(a)", said="E[y] = 3").sharp is False
+    assert answer_to("bias(a)", said="E[y] = 3").verdict == "undecided"

@@ -25,7 +25,10 @@ class NearestNeighbours:
         target, source = samples[plan.steps[0]].rows, samples[plan.borrowed].rows
         encode = Encoder(plan.borrowed.factor.given, (), [source])
         _, nearest = KDTree(encode(source, slice(None)).T).query(encode(target, slice(None)).T, self.k)
-        weight = np.bincount(np.ravel(nearest), np.repeat(target.weight, self.k), len(source))
+        nearest = np.reshape(nearest, (-1, self.k))
+        shares = source.weight[nearest]  # a row may be weighted, or stand for many
+        handed = shares * (target.weight / shares.sum(axis=1))[:, None]
+        weight = np.bincount(nearest.ravel(), handed.ravel(), len(source))
         return Law(source.weighted(weight))
 
 

@@ -14,7 +14,7 @@ from shiftspec.estimate.evaluation import NO_ESTIMATE, Estimate, Refusal, estima
 from shiftspec.estimate.execution import Executor, Fit
 from shiftspec.estimate.powered import with_unlabelled_rows
 from shiftspec.estimate.registry import Choice, PluginFault
-from shiftspec.estimate.routeless import outer_range, without_a_route
+from shiftspec.estimate.routeless import outer_range, reads_only_levels, without_a_route
 from shiftspec.estimate.unidentified import as_bounds, leaves_out_a_line
 from shiftspec.findings import (
     Alternative,
@@ -46,6 +46,7 @@ from shiftspec.worlds.budget import Allowance
 
 MOST_ROUTES = 4
 SURE = 0.999
+LEFT_OUT = "the rows leave it free, and no estimator can join them to what is stated of the outcome"
 
 
 def _plainly(quantity: Expr) -> Expr:
@@ -296,15 +297,21 @@ class Answerer:
                 self, question, quantity, choice, obstacle
             )
         answer = self.best_of(question, found)
+        if not isinstance(answer.finding, Bounded):
+            return answer
+        route, best = self.estimates[question]
         has_rows = any(seen.role == "target" for seen in self.judge.setting.observations)
-        if isinstance(answer.finding, Bounded) and has_rows:
-            route, best = self.estimates[question]
-            is_stated = any(
-                name not in self.executor.drawn for plan in route.distinct_plans for name in plan.samples
-            )
-            if (RANGES in route.weaknesses and not choice) or (not is_stated and leaves_out_a_line(best)):
-                return self.narrowed_by_counts(question, quantity, answer)
-        return answer
+        if RANGES in route.weaknesses:
+            return self.narrowed_by_counts(question, quantity, answer) if has_rows and not choice else answer
+        on_rows = all(name in self.executor.drawn for plan in route.distinct_plans for name in plan.samples)
+        if not on_rows or not leaves_out_a_line(best):
+            return answer
+        if reads_only_levels(quantity) and not choice:
+            return self.narrowed_by_counts(question, quantity, answer)
+        finding = (
+            Undecided(LEFT_OUT) if answer.verdict == "impossible" else evolve(answer.finding, sharp=False)
+        )
+        return evolve(answer, finding=finding)
 
     def narrowed_by_counts(self, question: Question, quantity: Expr, stated: Answer) -> Answer:
         """A formula gives a range, which the facts or rows that it cannot use may still narrow."""

@@ -25,7 +25,7 @@ from shiftspec.identify.questions import Question
 from shiftspec.identify.repairs import repairs_for
 from shiftspec.language.arithmetic import limits
 from shiftspec.language.diagnostics import listing
-from shiftspec.language.expr import Expr, Mean, Term, base_variables, causes, roots, terms, walk
+from shiftspec.language.expr import Expr, Mean, Number, Term, base_variables, causes, roots, terms, walk
 from shiftspec.language.spec import Using
 from shiftspec.law.borrowing import Uncovered, Unsupported
 from shiftspec.law.unseen import is_unknown
@@ -105,11 +105,16 @@ def _on_counts(
     return None
 
 
+def reads_only_levels(quantity: Expr) -> bool:
+    """Otherwise the linear program needs bins, which give loose bounds, slowly."""
+    return all(isinstance(term, Mean) and term.of.type.finite for term in terms(quantity))
+
+
 def outer_range(answerer: "Answerer", question: Question, quantity: Expr) -> tuple[Ends, Ends] | None:
     from shiftspec.estimate.fallback import judge_on_counts
 
-    if not all(isinstance(term, Mean) and term.of.type.finite for term in terms(quantity)):
-        return None  # binned scores would give loose bounds, slowly
+    if not reads_only_levels(quantity):
+        return None
     with suppress(Uncovered, Undefined), Allowance(Seconds.BOUNDS_FROM_COUNTS):
         judge = judge_on_counts(answerer.executor, answerer.judge.planner, quantity, None)[0]
         return None if judge.refuted else judge.range_of(question)
@@ -198,9 +203,15 @@ def without_a_route(
         cause=obstacle if obstacle else symbolic.cause if isinstance(symbolic, Bounded) else finding.cause,
         bounds=bounds,
         sharp=sharp,
+        # The program's own worlds may not fit the rows that it could not use.
+        worlds=finding.worlds if all(_is_within(world.value, interval) for world in finding.worlds) else (),
         repairs=repairs,
     )
     return evolve(counted or judge.blank_answer(question, finding), finding=finding, interval=interval)
+
+
+def _is_within(value: Number, ends: Ends) -> bool:
+    return ends[0] - 1e-6 <= value <= ends[1] + 1e-6
 
 
 def is_open(variable: Expr, fit: Fit) -> bool:

@@ -212,7 +212,7 @@ class Regression:
 
     def add_edges(self, likeness: float) -> None:
         leading = self.leading([feature for term in self.picked for feature in features_of(term)])
-        if not leading or not self.may_have_rules:
+        if self.is_real[leading].sum() < 2 or not self.may_have_rules:
             return
         some, features = self.screened
 
