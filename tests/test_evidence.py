@@ -1,6 +1,8 @@
 """Repairs, refutations and large specs."""
 
+import numpy as np
 import pytest
+from scipy.special import expit
 
 from helpers import check
 from large_specs import large_specs
@@ -61,3 +63,30 @@ def test_a_few_points_do_not_stand_for_every_distance_between_two_numbers(said, 
     (answer,) = check(f"variable y: real; model a predicts y; target new {{ {said} }}; claim {claim}").claims
     assert answer.value == value
     assert answer.verdict != "refuted"
+
+
+def answer_from(variable, said, claim):
+    return check(f"variable {variable}; target new {{ {said} }}; claim {claim}").claims[0]
+
+
+def test_a_mean_may_come_from_a_rare_part():
+    said = "support cost >= 0; E[cost] = 1000; P(cost > 0)"
+    assert answer_from("cost: real", f"{said} = 0.05", "E[cost | cost > 0]").value == 20_000
+    assert answer_from("cost: real", f"{said} in [0.02, 0.5]", "E[cost | cost > 0]").bounds == (2000, 50_000)
+
+
+def test_a_curved_function_is_extreme_between_the_stated_points():
+    ages = np.linspace(60, 100, 2001)[1:]  # a world has each of these, and 18
+    part = (60 - 18) / (ages - 18)
+    most = (part * expit(0.12 * ages - 9) + (1 - part) * expit(0.12 * 18 - 9)).max()
+    answer = answer_from("age: real in [18, 100]", "E[age] = 60", "E[expit(0.12 * age - 9)]")
+    assert most <= answer.bounds[1] < most + 0.01
+
+
+def test_an_end_that_only_settles_is_not_infinite():
+    assert answer_from("x: real", "support x > 0; E[x] = 5", "E[min(x, 3)]").verdict == "bounded"
+
+
+def test_a_confidence_may_equal_its_cut():
+    said = "variable y: {a, b, c}; model m predicts y; target new { P(confidence(m) > 0.9) = 0.5 }"
+    assert check(f"{said}; claim P(confidence(m) >= 0.9)").claims[0].verdict != "identified"

@@ -116,6 +116,11 @@ def test_each_piece_of_a_loss_has_its_own_vertex(text, loss):
     assert answer_to(f"E[{text}]").bounds[0] == pytest.approx(least, abs=0.002)
 
 
+def test_a_smooth_loss_is_extreme_where_no_parabola_says():
+    answer = answer_to("E[y * exp(-y)]", limits="in [0, 100]")
+    assert answer.bounds[1] == pytest.approx(0.8 * np.mean(Y * np.exp(-Y)) + 0.2 / np.e, abs=1e-3)
+
+
 def test_a_ratio_that_settles_at_zero_is_not_endless():
     assert answer_to("bias(a) / mae(a)").bounds == pytest.approx((-1, 1), abs=1e-4)
 

@@ -31,7 +31,7 @@ SHELL = 10  # source rows just outside a region, against which its edge is judge
 WEIGHTY = 2.7  # times 1 / sqrt(source rows)
 LEFT_OVER = 0.6  # likewise: what a simpler shape may leave out of a fitted edge
 ABRUPT = 2.2
-NARROWEST_HOLE = 0.25  # standard deviations
+NARROWEST_HOLE, SMALLEST_HOLE = 0.25, 0.01  # in standard deviations; or else, of the target
 MOST_UNSEEN = 0.15  # of the target: so much at new levels is a gap, even if few clusters leave it to chance
 ROUNDS = 6
 SEARCHED_ROWS, FITTED_ROWS = 8000, 3000
@@ -189,7 +189,6 @@ class _Search:
                 )
             if not len(few) or not len(some):
                 continue
-            between = np.searchsorted(some, few[1:], "left") - np.searchsorted(some, few[:-1], "right")
             options = [
                 [Side(expr, sign, 0.0, 1.0)]
                 for sign in (1, -1)
@@ -197,7 +196,7 @@ class _Search:
                 or (sign * some > sign * few[-3 if sign > 0 else 2 % len(few)]).sum() > 25
                 or len(few) < 4
             ]
-            between = between * _could_be_holes(few)
+            between = _in_holes(few, some)
             if len(between) and between.max() >= 10:
                 hole = int(between.argmax())
                 options.append(
@@ -294,17 +293,22 @@ class _Search:
         )
 
 
-def _could_be_holes(values: Array) -> Array:
-    """For each space between sorted values. That between neighbours, or between rounded ones, is no hole.
+def _in_holes(lent: Array, wanted: Array) -> Array:
+    """How many of the target's sorted values lie in each space between the source's, if that is wide.
 
-    A space is wide for the variable as a whole, or else for its own neighbourhood, as in a skewed variable.
+    It may be so for the variable as a whole or, in a skewed one, for its own neighbourhood. The space between
+    rounded values is neither.
     """
-    widths, distinct = np.diff(values), np.unique(values)
+    between = np.searchsorted(wanted, lent[1:], "left") - np.searchsorted(wanted, lent[:-1], "right")
+    widths, distinct = np.diff(lent), np.unique(lent)
     usual = 3 * np.median(np.diff(distinct)) if len(distinct) > 8 else 0
-    is_wide = widths > max(NARROWEST_HOLE * values.std(), usual)
-    padded, below = np.pad(distinct, SHELL, constant_values=np.nan), np.searchsorted(distinct, values[:-1])
-    around = np.append(padded, np.nan)[below + 2 * SHELL + 1] - padded[below] - widths
-    return np.asarray(is_wide | (widths > around / 2))
+    padded, below = (
+        np.pad(distinct, (SHELL, SHELL + 1), constant_values=np.nan),
+        np.searchsorted(distinct, lent[:-1]),
+    )
+    around = padded[below + 2 * SHELL + 1] - padded[below] - widths
+    stands_out = (widths > around) & (between > SMALLEST_HOLE * len(wanted))
+    return np.asarray(between * (stands_out | (widths > max(NARROWEST_HOLE * lent.std(), usual))))
 
 
 def _is_among(encoder: Encoder, target: Rows, mask: Array, donor: Rows) -> bool:

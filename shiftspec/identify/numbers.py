@@ -20,6 +20,7 @@ from shiftspec.worlds.statements import Stated, Statement, blind_to, idle_variab
 from shiftspec.worlds.verify import World, fits
 
 SMALL_SPACE = 256
+MOST_FINE_CELLS, FURTHER = 200, 1.25
 ONE_VALUE = 1e-9
 
 
@@ -62,10 +63,13 @@ def _problem(
     setting: Setting,
     statements: tuple[Statement, ...],
     exprs: tuple[Expr, ...],
-    shape: tuple[int, frozenset[Variable]],
+    shape: tuple[int, frozenset[Variable], bool],
     regular: bool,
 ) -> Problem:
-    space = space_for(statements, exprs, shape=Shape(shape[0], idle=shape[1]), classes=classes_of(setting))
+    variant, idle, is_fine = shape
+    space = space_for(
+        statements, exprs, shape=Shape(variant, idle=idle, is_fine=is_fine), classes=classes_of(setting)
+    )
     try:
         return Problem(statements, space, partial(fits, setting=setting), regular=regular)
     except NoWorld:
@@ -80,6 +84,7 @@ def problem_for(
     exprs: Sequence[Expr],
     variant: int = 0,
     regular: bool = False,
+    is_fine: bool = False,
 ) -> Problem:
     """On finite variables the cells do not depend on the question, so claims share one problem."""
     idle = idle_variables(statements, exprs)
@@ -92,7 +97,7 @@ def problem_for(
         setting,
         tuple(statements),
         tuple(variables if finite else exprs),
-        (variant * (not finite), idle),
+        (variant * (not finite), idle, is_fine),
         regular,
     )
 
@@ -165,6 +170,25 @@ class Range:
         )
 
 
+def _on_finer_points(
+    setting: Setting, statements: Sequence[Statement], quantity: Expr, regular: bool, bounds: list[float]
+) -> list[float]:
+    """A curved function can be extreme between a few points. An end that moves on many is moved on a bit."""
+    try:
+        problem = problem_for(setting, statements, [quantity], regular=regular, is_fine=True)
+        if not problem.is_polytope and problem.space.size > MOST_FINE_CELLS:
+            return bounds
+        ends = problem.extremes(quantity)
+    except (OverBudget, NoWorld, Undefined):
+        return bounds
+    found, (least, most) = [], map(float, limits(quantity))
+    for sign, bound, end in zip((-1, 1), bounds, ends, strict=True):
+        moved = 0 if end.reached is None else sign * (end.reached - bound)
+        is_further = moved > 1e-6 * max(1, abs(bound))
+        found.append(min(max(bound + sign * moved * FURTHER, least), most) if is_further else bound)
+    return found
+
+
 @lru_cache(maxsize=64)
 def range_of(setting: Setting, quantity: Expr, regular: bool = False) -> Range:
     """An end that moves when the stand-ins change is their doing, and gives way to the quantity's own
@@ -192,13 +216,19 @@ def range_of(setting: Setting, quantity: Expr, regular: bool = False) -> Range:
                 bounds[side] = (min, max)[side](bounds[side], other.bound)  # only the searches' reach differs
             elif untrusted or not math.isclose(bounds[side], other.bound, rel_tol=1e-6, abs_tol=1e-6):
                 # An end that grows with the stand-in's reach is infinite. Any other is only unknown.
-                grows = (2 * side - 1) * (other.bound - bounds[side]) > max(
-                    0.3 * abs(bounds[side]), 1e-3
-                ) and abs(limit) == math.inf
+                outwards = (2 * side - 1) * other.bound
+                grows = (
+                    outwards - abs(bounds[side]) > max(0.3 * abs(bounds[side]), 1e-3)
+                    and abs(limit) == math.inf
+                )
                 bounds[side], sharp = (
                     float(limit),
                     sharp and (grows or math.isclose(bounds[side], limit, abs_tol=1e-6)),
                 )
+        exprs = [quantity, *(e for s in statements for e in mentions(s))]
+        if bounds != list(limits(quantity)) and not only_means_matter(exprs):
+            finer = _on_finer_points(setting, statements, quantity, regular, bounds)
+            bounds, sharp = finer, sharp and finer == bounds
     low, high = (
         float(
             rational(

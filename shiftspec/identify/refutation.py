@@ -34,6 +34,9 @@ from shiftspec.worlds.statements import (
 QUICK_LOOK = 2e4
 
 
+FARTHER = 50
+
+
 def _is_finite(statements: Sequence[Statement]) -> bool:
     varied = frozenset().union(*(s.variables for s in statements)) - idle_variables(statements, ())
     return all(v.type.finite and not v.type.open for v in varied)
@@ -58,9 +61,10 @@ def some_world_fits(
     meet. `clash` looks at the other facts.
     """
     exprs, idle = [e for s in statements for e in mentions(s)], idle_variables(statements, ())
-    for variant in range(1 if _is_finite(statements) else 2):
+    shapes = Shape(idle=idle), Shape(1, idle=idle, stretch=FARTHER)
+    for shape in shapes[: 1 if _is_finite(statements) else 2]:
         try:
-            space = space_for(statements, (), shape=Shape(variant, idle=idle), classes=classes_of(setting))
+            space = space_for(statements, (), shape=shape, classes=classes_of(setting))
             found = _has_a_world(statements, space, was_drawn)
         except OverBudget:
             return None

@@ -2,17 +2,31 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from attrs import frozen
 
-from shiftspec.language.expr import COMPARISONS, Const, Expr, Mean, Op, Term, base_variables, op, walk
+from shiftspec.language.expr import (
+    COMPARISONS,
+    KINKS,
+    Const,
+    Expr,
+    Mean,
+    Op,
+    Term,
+    base_variables,
+    op,
+    operands,
+    walk,
+)
 from shiftspec.law.rows import Array, Rows
 
 FAR, NEAR = 1e8, 1e3  # in spreads: a stand-in for an end of the line, and the reach of a search without one
 HAIR = 1e-14  # of a number: enough to cross a test
 DECADES = 10.0 ** np.arange(-9, 4)
+OFFSETS, MOST_ANCHORS = 10.0 ** np.arange(-2, 2.1, 0.5), 10
+STRAIGHT = "+", "-", "neg", "value", "if", *KINKS
 Blend = Mapping[Term, float]  # what the sum of each term's values is worth
 
 
@@ -82,6 +96,22 @@ class Candidates:
                 return middle, float(np.median(apart[some])), float(apart.max())
         return middle, abs(middle) or 1.0, abs(middle) or 1.0
 
+    def degree(self, part: Expr) -> float:
+        """Of each piece of a part, as a polynomial in the number; infinite if it is none."""
+        if part == self.expr or part.type.finite or not self.is_moved(part):
+            return float(part == self.expr)
+        degrees = list(map(self.degree, operands(part)))
+        match part:
+            case Op("*"):
+                return sum(degrees)
+            case Op("^", (_, Const(2))):
+                return 2 * degrees[0]
+            case Op("/") if not degrees[1]:
+                return degrees[0]
+            case Op(name) if name in STRAIGHT:
+                return max(degrees)
+        return np.inf if any(degrees) else 0
+
     def at(self, part: Expr, values: Array | float) -> Array:
         column = np.broadcast_to(values, len(self.lacking)).astype(float)
         return Rows({**self.lacking.columns, self.expr: column}, self.lacking.weight).numbers(part)
@@ -130,6 +160,28 @@ class Candidates:
             best = heights.argmin(axis=0), each
             yield np.where(heights[best] < np.inf, (middles + moves * steps)[best], np.nan)
 
+    def summits(self, value: Callable[[Array], Array], turns: Sequence[Array]) -> Iterator[Array]:
+        """Where any smooth loss is least and greatest: on every scale around each turn, then closer."""
+        (centre, usual, _), (low, high) = self.scale, self.limits
+        anchors = [np.broadcast_to(np.nan_to_num(turn, nan=centre), len(self.lacking)) for turn in turns]
+        signs = np.array([[-1], [1]])
+        best, places, steps = np.full((3, 2, len(self.lacking)), -np.inf)
+
+        def move_to(tried: Array, step: Array | float) -> None:
+            tried = np.broadcast_to(tried.clip(low, high), (len(tried), len(self.lacking)))
+            heights = signs * np.array(list(map(value, tried)))
+            is_better = np.isfinite(heights) & (heights > best)
+            for kept, new in ((best, heights), (places, tried), (steps, step)):
+                np.copyto(kept, new, where=is_better)
+
+        for anchor, offset in product(anchors[:MOST_ANCHORS], usual * np.append(-OFFSETS, OFFSETS)):
+            move_to(anchor[None] + offset, abs(offset))
+        for _ in range(16):
+            for side in (-1, 1):
+                move_to(places + side * steps, steps)
+            steps /= 2
+        yield from places
+
     def blended(self, blend: Blend, value: Array) -> Array:
         total = np.zeros(len(self.lacking))
         for term in self.means:
@@ -147,8 +199,9 @@ class Candidates:
                 found += [(zero, part.type.finite) for zero in self.zeros(difference, known)]
         alone: list[Blend] = [{term: 1.0} for term in self.means]
         turns = [values for values, _ in found]
+        extremes = self.vertices if all(self.degree(term.of) <= 2 for term in self.means) else self.summits
         for blend in (*alone, *self.blends):
-            found += [(vertex, False) for vertex in self.vertices(partial(self.blended, blend), turns)]
+            found += [(place, False) for place in extremes(partial(self.blended, blend), turns)]
         return found
 
     def pairs(self, is_near: bool) -> Array:

@@ -23,14 +23,20 @@ def _scattered(tests: Sequence[Expr]) -> Rows:
         ]
         return np.asarray(np.choose(random.integers(3, size=PROBES), sizes) * random.choice([-1, 1], PROBES))
 
+    def chances(classes: int) -> Array:
+        found = softmax(random.normal(size=(PROBES, classes)) * random.gamma(2, size=(PROBES, 1)))
+        tied, cuts = np.arange(0, PROBES, 2), random.choice(np.clip(constants, 0, 1), PROBES // 2)
+        place = tied, random.integers(classes, size=len(tied))
+        found[tied] *= ((1 - cuts) / (1 - found[place]))[:, None]
+        found[place] = cuts
+        return found
+
     def values(variable: Variable) -> Array:
         kind = variable.type
         if kind.finite:
             return random.integers(max(1, len(kind.levels)), size=PROBES)
         if kind.vector:
-            return softmax(
-                random.normal(size=(PROBES, max(1, len(kind.levels)))) * random.gamma(2, size=(PROBES, 1))
-            )
+            return chances(max(1, len(kind.levels)))
         low, high = map(float, kind.limits)
         return np.clip(shared * random.integers(2, size=PROBES) + offsets(), low, high)
 

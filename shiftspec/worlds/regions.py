@@ -27,6 +27,7 @@ from shiftspec.language.expr import (
 from shiftspec.law.rows import Array, Rows
 
 JUST_INSIDE = Fraction(1, 10**9)
+MOST_EVEN = 30  # points; more are drawn towards the ends
 
 
 @frozen
@@ -50,9 +51,10 @@ class Region:
         ][: 2 * with_ends]
         inner = count - len(ends)
         shift = Fraction(variant, 7)
-        return sorted(
-            [*ends, *(low + (high - low) * (k + 1 - shift) / Fraction(inner + 1) for k in range(inner))]
-        )
+        places = [(k + 1 - shift) / Fraction(inner + 1) for k in range(inner)]
+        if inner > MOST_EVEN:  # a logarithm, say, bends most near an end
+            places = [place**3 * (10 - 15 * place + 6 * place**2) for place in places]
+        return sorted([*ends, *(low + (high - low) * place for place in places)])
 
 
 def corners(exprs: Iterable[Expr], names: Collection[str] = KINKS) -> list[Expr]:

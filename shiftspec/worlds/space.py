@@ -40,7 +40,7 @@ from shiftspec.worlds.simplex import rational
 from shiftspec.worlds.statements import Link, Stated, Statement, mentions
 
 MOST_CELLS = 5000
-WIDEST_CHANNEL = 8
+WIDEST_CHANNEL, FINE_DEPTH = 8, 40
 
 
 @frozen(eq=False, slots=False)
@@ -74,6 +74,8 @@ class Shape:
     variant: int = 0
     merged: Mapping[Variable, Variable | None] = Factory(dict)
     idle: frozenset[Variable] = frozenset()  # constant too, at no loss
+    is_fine: bool = False  # many points for each number whose size matters
+    stretch: int = 1  # of the points that stand for no limit
 
 
 def is_unfitted(expr: Expr) -> bool:
@@ -212,6 +214,8 @@ class _Builder:
                 self.depth[variable] = (
                     3 if rich else 2 if variable in linked else 1
                 ) + self.shape.variant * (rich or variable in linked)
+                if self.shape.is_fine and variable in self.numeric and not variable.type.vector:
+                    self.depth[variable] = FINE_DEPTH
         # A stand-in with too few points would fake a failure of rank.
         hidden = math.prod(
             self.breadth(v)
@@ -283,11 +287,17 @@ class _Builder:
             for end in (f.low, f.high)
         ]
         numbers = [*squares, *plain, *(part.value for part in walk(self.exprs) if isinstance(part, Const))]
-        return Fraction(
-            math.ceil(
-                (40 if self.entangled else 8) * max([1, *(n for n in map(math.fabs, numbers) if n < 1e9)])
-            )
-        )
+        largest = max([1, *(n for n in map(math.fabs, numbers) if n < 1e9)])
+        # A mean can come from a rare part alone.
+        shares = [
+            min(end, 1 - end)
+            for f in self.facts
+            if isinstance(f.quantity, Mean) and f.quantity.of.type.binary
+            for end in {f.low, f.high}
+            if 0 < end < 1
+        ]
+        times = max(40 if self.entangled else 8, min(2 / math.prod(sorted(shares)[:2]), 1e5))
+        return Fraction(math.ceil(times * largest) * self.shape.stretch)
 
     def build(self, most: int) -> Space:
         sizes = self.axes()
