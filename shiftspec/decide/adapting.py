@@ -12,7 +12,6 @@ import numpy as np
 from attrs import frozen
 
 from shiftspec.decide.information import information_of
-from shiftspec.decide.periods import apart
 from shiftspec.decide.study import Study, remembered
 from shiftspec.findings import Identified
 from shiftspec.identify.planner import Route
@@ -161,9 +160,9 @@ def adapted(study: Study, names: tuple[str, ...]) -> Adapted:
         if any(mask.all() or not mask.any() for mask in halves.values()):
             raise CannotAdapt("a sample has too few rows or clusters to set half aside")
         learner = study.varied(
-            samples={name: apart(study.samples[name], mask) for name, mask in halves.items()}
+            samples={name: study.samples[name].subset(mask).apart() for name, mask in halves.items()}
         )
-        held_out = {name: apart(study.samples[name], ~mask) for name, mask in halves.items()}
+        held_out = {name: study.samples[name].subset(~mask).apart() for name, mask in halves.items()}
     learnt = {name: _learn(learner, study.spec.models[name]) for name in names}
     fitted = {name: found for name, (found, _) in learnt.items() if found is not None}
     kinds = {

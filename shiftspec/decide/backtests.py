@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 from attrs import evolve
 
-from shiftspec.decide.periods import apart
 from shiftspec.decide.study import Study, remembered
 from shiftspec.findings import Figure, HeldOut
 from shiftspec.identify.questions import Question
@@ -38,7 +37,8 @@ def held_out_parts(study: Study) -> list[tuple[str, Sample, Sample]]:
             for code in codes
         }
         sample.fits["parts"] = [
-            (label, apart(sample, ~mask), apart(sample, mask)) for label, mask in masks.items()
+            (label, sample.subset(~mask).apart(), sample.subset(mask).apart())
+            for label, mask in masks.items()
         ]
     parts: list[tuple[str, Sample, Sample]] = sample.fits["parts"]
     return parts

@@ -28,11 +28,6 @@ def as_recorded(seen: Observation, sample: Sample) -> Observation:
     )
 
 
-def apart(sample: Sample, mask: np.ndarray) -> Sample:
-    """Some rows as a sample in their own right."""
-    return evolve(sample.subset(mask), whole=None, index=None)
-
-
 def periods_of(study: Study) -> Iterator[Study]:
     """The source's sample is the same object throughout, so what is fitted to it is fitted once."""
     split, samples = study.setting.target.split, study.samples
@@ -53,7 +48,7 @@ def periods_of(study: Study) -> Iterator[Study]:
             gc.collect()  # a finished period's fits are few objects, in cycles, that hold large arrays
         masks = {name: samples[name].rows[split] == code for name in names}
         own: Mapping[str, Sample] = {
-            name: apart(samples[name], mask) for name, mask in masks.items() if mask.any()
+            name: samples[name].subset(mask).apart() for name, mask in masks.items() if mask.any()
         }
         observations = [
             as_recorded(seen, own[seen.name]) if seen.name in own else seen

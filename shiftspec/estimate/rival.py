@@ -13,7 +13,7 @@ from attrs import frozen
 
 from shiftspec.law.rows import Array
 from shiftspec.learn.fitting import Training
-from shiftspec.learn.regression import Regression
+from shiftspec.learn.ridge import Ridge
 from shiftspec.learn.terms import Term, term_values
 
 # In log likelihood, set by simulation: for any region, each of its terms, each source row inside it, and the
@@ -70,12 +70,11 @@ class Rival:
                 extras.append(values == distinct[counts.argmax()])
         return standardised(np.array(extras, np.float32))
 
-    def fitted(self, weight: Array, *curves: Array) -> Regression:
+    def fitted(self, weight: Array, *curves: Array) -> Ridge:
         lines = self.training.features
         features = np.concatenate([lines, self.extras, term_values(self.faint, lines), *curves])
-        plain = np.zeros(len(features), bool)
-        return Regression(
-            features, self.training.sides, weight, logistic=True, is_hint=plain, is_real=plain, adapt=False
+        return Ridge(
+            features, self.training.sides, weight, logistic=True, is_hint=np.zeros(len(features), bool)
         )
 
     def price(self, terms: int, features: int) -> float:

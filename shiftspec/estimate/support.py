@@ -13,7 +13,7 @@ from itertools import combinations, product
 import numpy as np
 from attrs import evolve, frozen
 
-from shiftspec.estimate.boxes import Side, best_boxes, depth_in, sides_of
+from shiftspec.estimate.boxes import NARROWEST_HOLE, Side, best_boxes, depth_in, fullest_hole, sides_of
 from shiftspec.estimate.gap_words import box_in_words, cells_in_words, region_in_words
 from shiftspec.estimate.rival import Rival
 from shiftspec.estimate.rounding import rounded_alike
@@ -31,7 +31,6 @@ SHELL = 10  # source rows just outside a region, against which its edge is judge
 WEIGHTY = 2.7  # times 1 / sqrt(source rows)
 LEFT_OVER = 0.6  # likewise: what a simpler shape may leave out of a fitted edge
 ABRUPT = 2.2
-NARROWEST_HOLE, SMALLEST_HOLE = 0.25, 0.01  # in standard deviations; or else, of the target
 MOST_UNSEEN = 0.15  # of the target: so much at new levels is a gap, even if few clusters leave it to chance
 ROUNDS = 6
 SEARCHED_ROWS, FITTED_ROWS = 8000, 3000
@@ -196,12 +195,7 @@ class _Search:
                 or (sign * some > sign * few[-3 if sign > 0 else 2 % len(few)]).sum() > 25
                 or len(few) < 4
             ]
-            between = _in_holes(few, some)
-            if len(between) and between.max() >= 10:
-                hole = int(between.argmax())
-                options.append(
-                    [Side(expr, 1, float(few[hole]), 1.0), Side(expr, -1, float(few[hole + 1]), 1.0)]
-                )
+            options += filter(None, [fullest_hole(expr, few, some)])
             yield from filter(
                 None,
                 (
@@ -291,24 +285,6 @@ class _Search:
             found[1],
             lambda: region_in_words(self.target.rows, self.donor.rows, wanted > found[0], self.given),
         )
-
-
-def _in_holes(lent: Array, wanted: Array) -> Array:
-    """How many of the target's sorted values lie in each space between the source's, if that is wide.
-
-    It may be so for the variable as a whole or, in a skewed one, for its own neighbourhood. The space between
-    rounded values is neither.
-    """
-    between = np.searchsorted(wanted, lent[1:], "left") - np.searchsorted(wanted, lent[:-1], "right")
-    widths, distinct = np.diff(lent), np.unique(lent)
-    usual = 3 * np.median(np.diff(distinct)) if len(distinct) > 8 else 0
-    padded, below = (
-        np.pad(distinct, (SHELL, SHELL + 1), constant_values=np.nan),
-        np.searchsorted(distinct, lent[:-1]),
-    )
-    around = padded[below + 2 * SHELL + 1] - padded[below] - widths
-    stands_out = (widths > around) & (between > SMALLEST_HOLE * len(wanted))
-    return np.asarray(between * (stands_out | (widths > max(NARROWEST_HOLE * lent.std(), usual))))
 
 
 def _is_among(encoder: Encoder, target: Rows, mask: Array, donor: Rows) -> bool:

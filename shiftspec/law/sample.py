@@ -66,6 +66,10 @@ class Sample:
             index if self.index is None else self.index[index],
         )
 
+    def apart(self) -> "Sample":
+        """As a sample in its own right."""
+        return evolve(self, whole=None, index=None, origin=None)
+
     def with_counts(self, count: Array) -> "Sample":
         """So many of each row's draws."""
         part = count / self.count

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import frozen
 
 from shiftspec.language.expr import Expr
 from shiftspec.law.rows import Array, Rows, chunks, expit, share, weighted_quantiles
@@ -15,7 +15,8 @@ from shiftspec.law.sample import Law, Sample
 from shiftspec.learn.balancing import balanced, bends_to_balance
 from shiftspec.learn.bumps import on_bumps
 from shiftspec.learn.encoding import Encoder
-from shiftspec.learn.regression import NO_FOLD, Regression
+from shiftspec.learn.regression import Regression
+from shiftspec.learn.ridge import NO_FOLD
 
 FOLDS = 10
 MANY_CLASSES = 8
@@ -43,9 +44,7 @@ def thinned(sample: Sample, most: int | None = None) -> Sample:
     rows, taken = draws_from(sample, 0, most)
     if len(rows) == len(sample):
         return sample
-    return evolve(
-        sample.with_counts(np.bincount(rows, taken, len(sample))), whole=None, index=None, origin=None
-    )
+    return sample.with_counts(np.bincount(rows, taken, len(sample))).apart()
 
 
 def as_sample(law: Law) -> Sample:
