@@ -90,22 +90,19 @@ def _worlds(answerer: "Answerer", found: Estimate) -> tuple[tuple[WorldTable, ..
 def leaves_out_a_line(found: Estimate) -> bool:
     """Whether a domain says something of an outcome that these bounds take no account of."""
     setting = found.setting
-    met = {
-        test
-        for worlds in found.worlds.values()
-        if isinstance(worlds, Completions)
-        for test in worlds.supports
-    }
     for domain in setting.domains:
+        loose = [
+            w for term, w in found.worlds.items() if term.role == domain.role and not isinstance(w, Only)
+        ]
+        completed = [worlds for worlds in loose if isinstance(worlds, Completions)]
+        met = {test for worlds in completed for test in worlds.supports}
         lines = [
             *(expanded(fact.quantity, setting.spec.models) for fact in domain.facts),
             *(law.variable for law in domain.laws),
             *(line.condition for line in domain.supports if line.condition not in met),
         ]
-        is_loose = any(
-            not isinstance(w, Only) for term, w in found.worlds.items() if term.role == domain.role
-        )
-        if is_loose and not (setting.outcomes | setting.blank).isdisjoint(base_variables(lines)):
+        free = setting.outcomes.union(base_variables(e for worlds in completed for e in worlds.unknown))
+        if loose and not free.isdisjoint(base_variables(lines)):
             return True
     return False
 

@@ -7,13 +7,14 @@ from attrs import evolve, frozen
 
 from shiftspec.language.expr import Expr
 from shiftspec.law.rows import Array, Rows, logit
+from shiftspec.learn.differences import differences
 
 MOST_LEVELS = 300
 LINEAR_WITHIN = (
     3.5  # standard deviations; beyond, a value counts by its logarithm, so that no outlier steers a fit
 )
 REFERENCE_ROWS = 4000
-MOST_COMPARED, ALL_BUT_FIXED = 40, 0.12  # numbers, and the part of one's spread that others leave
+MOST_COMPARED = 40
 
 
 @frozen(eq=False)
@@ -122,33 +123,12 @@ def _of_numbers(expr: Expr, is_hint: bool, values: Array) -> Block:
     return Block(expr, is_hint, None, centre, scale, bool(blank.any()))
 
 
-def _step(values: Array) -> float:
-    """The most that these could have been rounded to."""
-    steps = np.diff(np.unique(values[np.isfinite(values)]))
-    return float(steps.min()) if len(steps) else 0.0
-
-
-def _differences(given: Sequence[Expr], references: Sequence[Rows]) -> list[Block]:
-    """What is left of each number that earlier ones all but fix, as admission does the day of discharge.
-
-    A ridge would shrink such a difference to nothing. One that rounding explains is left out.
-    """
+def _differences(given: Sequence[Expr], references: Sequence[Rows]) -> Iterator[Block]:
     numbers = [expr for expr in given if not expr.type.finite and not expr.type.vector][:MOST_COMPARED]
-    if len(numbers) < 2:
-        return []
-    looks = [_looks(expr, references) for expr in numbers]
-    values = np.concatenate([np.concatenate(own, axis=1) for own in looks], dtype=np.float64)
-    values = values[:, np.isfinite(values).all(axis=0)]
-    if values.shape[1] < 5 * len(numbers):
-        return []
-    spreads = values.std(axis=1) + 1e-300
-    scores = (values - values.mean(axis=1, keepdims=True)) / spreads[:, None]
-    factor = np.linalg.cholesky(scores @ scores.T / scores.shape[1] + 1e-12 * np.eye(len(numbers)))
-    found, left = [], np.diag(factor)
-    for place in np.flatnonzero((left > 1e-5) & (left < ALL_BUT_FIXED)):
-        multiples = np.linalg.inv(factor)[place] * left[place] * spreads[place] / spreads
-        steps = np.array([max(map(_step, own)) for own in looks])
-        if left[place] * spreads[place] > 2 * np.linalg.norm(multiples * steps) / np.sqrt(12):
-            less = list(zip(numbers[:place], -multiples, strict=False))
-            found.append(evolve(_of_numbers(numbers[place], False, multiples[None] @ values), less=less))
-    return found
+    if len(numbers) > 1:
+        tables = [np.concatenate(own) for own in zip(*(_looks(e, references) for e in numbers), strict=True)]
+        for places, multiples in differences(tables):
+            values = multiples[None] @ np.concatenate(tables, axis=1)[places]
+            *others, last = (numbers[place] for place in places)
+            less = list(zip(others, -multiples, strict=False))
+            yield evolve(_of_numbers(last, False, values), less=less, has_blanks=False)

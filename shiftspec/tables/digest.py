@@ -80,9 +80,17 @@ def _own_copy(values: Array, dtype: Any) -> Array:
     return copy
 
 
+def _can_be_halved(values: Array) -> bool:
+    """Not if ties with another table would break, or if the numbers are far from 0 for their spread."""
+    look = values[:: 1 + len(values) // 4000].ravel()
+    look = look[np.isfinite(look)]
+    return len(look) == len(np.unique(look)) > 0 and bool(np.abs(look).mean() < 16 * look.std())
+
+
 def _join(arrays: Sequence[Array]) -> Array:
-    narrowest = min((array.dtype for array in arrays), key=lambda dtype: dtype.itemsize)
-    return np.concatenate(arrays, dtype=narrowest if narrowest.kind == "f" else None)
+    whole = [array for array in arrays if array.dtype != np.float32]
+    is_halved = len(whole) < len(arrays) and all(map(_can_be_halved, whole))
+    return np.concatenate(arrays, dtype=np.float32 if is_halved else None)
 
 
 def _join_weights(arrays: Sequence[Array]) -> Array:
@@ -330,7 +338,9 @@ class Digester:
         if self.digest.length and not self.recipe.shrinks:
             many = self.digest.length > HALVE_PRECISION_PAST
             steering = {
-                v for v in columns if many and v.type.kind == "real" and v not in self.recipe.measured
+                v
+                for v, column in columns.items()
+                if many and v.type.kind == "real" and v not in self.recipe.measured and _can_be_halved(column)
             }
             columns = {v: _own_copy(c, np.float32 if v in steering else c.dtype) for v, c in columns.items()}
         self.digest.parts.append(

@@ -1,4 +1,4 @@
-"""A table that is counted into cells must give the answers that its rows give."""
+"""A large table, counted into cells or held at half precision, must give the answers that its rows give."""
 
 import numpy as np
 import pyarrow as pa
@@ -72,3 +72,18 @@ def test_the_jackknife_leaves_out_draws_and_not_whole_cells():
     sample = Sample("old", Rows({}, count), count, count)
     shares = [part.weight[1] / part.weight.sum() for part in sample.without_each_fold(200, 0)]
     assert np.sqrt(199 * np.var(shares)) == pytest.approx(np.sqrt(0.3 * 0.7 / 100_000), rel=0.15)
+
+
+def test_a_floor_stays_tied_with_the_other_table_past_a_million_rows():
+    random = np.random.default_rng(0)
+    old, new = (
+        {"x": np.maximum(random.normal(size=size), 0.1), "z": random.normal(size=size)}
+        for size in (1_600_000, 2000)
+    )
+    (answer,) = run(
+        "variable x, z: real; variable y: binary; source old {}; target new {}\n"
+        "assume invariant P(y | x, z); claim P(y = 1)",
+        old=old | {"y": coin(random, np.full(1_600_000, 0.3))},
+        new=new,
+    ).claims
+    assert answer.value == pytest.approx(0.3, abs=0.005)
