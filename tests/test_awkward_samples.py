@@ -410,3 +410,44 @@ def test_a_new_level_is_a_gap_even_with_few_clusters():
         new=new,
     )
     assert answer.gap == pytest.approx(np.mean(new["ward"] == 4))
+
+
+@pytest.mark.parametrize(
+    ("draw", "is_skipped"),
+    [
+        (lambda random, size: random.integers(364, size=size) * 1.0, lambda time: time % 7 >= 5),
+        (lambda random, size: random.uniform(0, 30, size), lambda time: time % 1 < 0.3),
+    ],
+    ids=["weekends", "nights"],
+)
+def test_many_small_holes_make_one_gap(draw, is_skipped):
+    random = np.random.default_rng(0)
+    old, new = draw(random, 4000), draw(random, 4000)
+    old = old[~is_skipped(old)]
+    answer = rate_in_new(
+        "variable time: real; source old {}; target new {}; assume invariant P(y | time)",
+        old={"time": old, "y": coin(random, np.full(len(old), 0.3))},
+        new={"time": new},
+    )
+    assert answer.gap == pytest.approx(is_skipped(new).mean(), abs=0.02)
+
+
+def out_of_range(random, size, is_target):
+    """Each of 40 assays has its own limit, past which risk is high and the target has more rows."""
+    assay, x = random.integers(40, size=3 * size), random.normal(size=3 * size)
+    is_high = x > np.cos(assay)
+    kept = np.flatnonzero(is_high | (random.uniform(size=3 * size) < 1 - 0.75 * is_target))[:size]
+    return {"assay": assay[kept], "x": x[kept], "y": coin(random, 0.1 + 0.5 * is_high[kept])}
+
+
+def test_a_range_that_differs_by_level_leaves_no_bias_and_refutes_nothing():
+    random = np.random.default_rng(0)
+    old, new = (out_of_range(random, 10_000, is_target) for is_target in (False, True))
+    text = (
+        "variable x: real; variable assay: category; source old {}; target new {}\n"
+        "assume invariant P(y | assay, x)"
+    )
+    answer = rate_in_new(text, old=old, new={"assay": new["assay"], "x": new["x"]})
+    assert answer.value == pytest.approx(new["y"].mean(), abs=0.02)
+    labelled = shiftspec.parse(f"variable y: binary\n{text}; claim P(y = 1)")
+    assert shiftspec.run(labelled, {"old": old, "new": new}).assumptions[0].status == "not_rejected"

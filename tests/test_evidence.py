@@ -90,3 +90,44 @@ def test_an_end_that_only_settles_is_not_infinite():
 def test_a_confidence_may_equal_its_cut():
     said = "variable y: {a, b, c}; model m predicts y; target new { P(confidence(m) > 0.9) = 0.5 }"
     assert check(f"{said}; claim P(confidence(m) >= 0.9)").claims[0].verdict != "identified"
+
+
+BMI = "variable w: real in [40, 150]; variable h: real in [1.4, 2.1]; let bmi = w / h^2"
+
+
+@pytest.mark.parametrize(
+    ("declared", "old", "new", "assumed", "claim", "value"),
+    [
+        (BMI, "E[w] = 70", "", "P(bmi)", "E[w]", None),
+        (BMI, "P(w > 80) = 0.3", "P(w > 80) = 0.5", "P(bmi)", "P(w > 80)", 0.5),
+        ("variable x: real in [0, 100]", "E[x] = 60", "", "P(min(x, 90))", "E[x]", None),
+        ("variable x: real in [0, 100]", "P(x > 9) = 0.25", "", "P(log(1 + x))", "P(x > 9)", 0.25),
+        ("variable x: real", "P(x > 50) = 0.3", "P(x > 50) = 0.375", "P(bins(x, 4))", "P(x > 50)", 0.375),
+    ],
+)
+def test_an_invariant_formula_fixes_its_inputs_only_if_it_is_one_to_one(
+    declared, old, new, assumed, claim, value
+):
+    (answer,) = check(
+        f"{declared}; source old {{ {old} }}; target new {{ {new} }}\n"
+        f"assume invariant {assumed}; claim {claim}"
+    ).claims
+    assert answer.value == value
+    assert answer.verdict != "refuted"
+
+
+def test_a_models_output_may_fall_with_its_input():
+    (answer,) = check(
+        "variable x: real in [0, 100]; variable y: binary; model m predicts y { inputs x }\n"
+        "target new { E[x | m >= 0.5] in [30, 35]; E[x | m < 0.5] in [60, 65] }; claim E[x]"
+    ).claims
+    assert answer.bounds == pytest.approx((30, 65))
+
+
+def test_a_real_condition_can_explain_any_dependence():
+    said = "; ".join(f"P(a = {level}, b = {level}) = 0.25" for level in "pqru")
+    (answer,) = check(
+        f"variable a, b: {{p, q, r, u}}; variable x: real; target new {{ {said} }}\n"
+        "assume independent(a, b | x); claim P(a = p)"
+    ).claims
+    assert answer.verdict != "refuted"

@@ -13,8 +13,6 @@ QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 MOST_VARIABLES, MOST_LEVELS, TRIED, EXTENDED = 30, 12, 3, 40
 NEARLY_EMPTY = 0.15  # of the source rows expected
 INTRUDER_COSTS = 1.5, 3, 6, 1e9  # in turn, for as large a share of the target
-NARROWEST_HOLE, SMALLEST_HOLE = 0.25, 0.01  # in standard deviations; or else, of the target
-NEIGHBOURS, FEWEST_IN_A_HOLE = 10, 10
 
 
 @frozen
@@ -52,26 +50,6 @@ def sides_of(given: Sequence[Expr], source: Rows, target: Rows) -> list[Side]:
             scale = float(values.std()) or 1.0
             sides += [Side(expr, sign, float(cut), scale) for cut in cuts for sign in (1, -1)]
     return sides
-
-
-def fullest_hole(expr: Expr, lent: Array, wanted: Array) -> list[Side]:
-    """The wide space between the source's sorted values that holds the most of the target's.
-
-    It may be wide for the variable as a whole or, in a skewed one, for its own neighbourhood. The space
-    between rounded values is neither.
-    """
-    between = np.searchsorted(wanted, lent[1:], "left") - np.searchsorted(wanted, lent[:-1], "right")
-    widths, distinct = np.diff(lent), np.unique(lent)
-    usual = 3 * np.median(np.diff(distinct)) if len(distinct) > 8 else 0
-    padded = np.pad(distinct, (NEIGHBOURS, NEIGHBOURS + 1), constant_values=np.nan)
-    below = np.searchsorted(distinct, lent[:-1])
-    around = padded[below + 2 * NEIGHBOURS + 1] - padded[below] - widths
-    stands_out = (widths > around) & (between > SMALLEST_HOLE * len(wanted))
-    between *= stands_out | (widths > max(NARROWEST_HOLE * lent.std(), usual))
-    if between.max(initial=0) < FEWEST_IN_A_HOLE:
-        return []
-    low, high = lent[between.argmax() :][:2].tolist()
-    return [Side(expr, 1, low, 1.0), Side(expr, -1, high, 1.0)]
 
 
 def _grown(box: Sequence[Side], source: Rows, target: Rows) -> list[Side]:

@@ -22,7 +22,7 @@ from shiftspec.law.cells import comparable
 from shiftspec.law.rows import Array, expit, share, shared_groups, weighted_quantiles
 from shiftspec.law.sample import Influence, Sample
 from shiftspec.law.slack import band
-from shiftspec.learn.fitting import classify, discriminate, thinned
+from shiftspec.learn.fitting import classify, density_ratio, discriminate, thinned
 
 Pair = tuple[Array, Array]
 MOST_EVENTS, MOST_FITTED_EVENTS, MOST_REGIONS = 120, 10, 40
@@ -132,9 +132,9 @@ class Contrast:
         predictor = discriminate(first, second, self.factor.given, 0)
         fitted = np.split(predictor.training.weight, [len(predictor.training.chosen[0])])
         offset = math.log(second.weight.sum() / first.weight.sum() * fitted[0].sum() / fitted[1].sum())
-        return expit(predictor.own_margins(0)[:, 0].astype(float) + offset), expit(
-            -predictor.own_margins(1)[:, 0].astype(float) - offset
-        )
+        tapers = [expit(-predictor.own_margins(side)[:, 0].astype(float) - offset) for side in (0, 1)]
+        ratio = density_ratio(first, second, self.factor.given, 0).balanced
+        return tapers[0] * ratio * (second.weight.sum() / first.weight.sum()), tapers[1]
 
     def chances_of(self, event: Sequence[Array]) -> tuple[Pair, Pair]:
         """As the first sample has them, and pooled for variances."""

@@ -36,6 +36,12 @@ def box_in_words(rows: Rows, sides: Sequence[Side], depth: float) -> str:
     return " and ".join(dict.fromkeys(words))
 
 
+def holes_in_words(rows: Rows, expr: Expr, mask: Array) -> str:
+    some = np.quantile(rows[expr][mask], [0.1, 0.5, 0.9], method="lower")
+    examples = listing(dict.fromkeys(_written(rows, expr, value) for value in some))
+    return f"many values of {show(expr)} that the source skips, such as {examples}"
+
+
 def cells_in_words(rows: Rows, exprs: Sequence[Expr]) -> str:
     codes, count = rows.groups(exprs)
     cells = first_of_each(codes, count)[np.argsort(-np.bincount(codes, rows.weight), kind="stable")]

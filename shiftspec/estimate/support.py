@@ -13,13 +13,15 @@ from itertools import combinations, product
 import numpy as np
 from attrs import evolve, frozen
 
-from shiftspec.estimate.boxes import NARROWEST_HOLE, Side, best_boxes, depth_in, fullest_hole, sides_of
-from shiftspec.estimate.gap_words import box_in_words, cells_in_words, region_in_words
+from shiftspec.estimate.boxes import Side, best_boxes, depth_in, sides_of
+from shiftspec.estimate.gap_words import box_in_words, cells_in_words, holes_in_words, region_in_words
+from shiftspec.estimate.holes import NARROWEST_HOLE, Holes
 from shiftspec.estimate.rival import Rival
 from shiftspec.estimate.rounding import rounded_alike
 from shiftspec.estimate.surfaces import empty_surface
 from shiftspec.language.expr import Expr
 from shiftspec.language.printing import show
+from shiftspec.law.cells import comparable
 from shiftspec.law.rows import Array, Rows, shared_groups
 from shiftspec.law.sample import Sample
 from shiftspec.learn.encoding import Encoder
@@ -164,8 +166,18 @@ class _Search:
             wanted > found[0], found[1], lambda: box_in_words(self.target.rows, sides, found[0])
         )
 
+    def scattered(self, expr: Expr, holes: Holes) -> Iterator[Finding]:
+        samples = self.donor, self.target
+        if not holes.scattered().any() or any(sample.exact for sample in samples):
+            return
+        # Neither the bins of a counted table nor the rows of one cluster are repeated values.
+        columns = comparable(expr, samples)
+        exact = Holes(*(np.sort(_draws(s, values)) for s, values in zip(samples, columns, strict=True)))
+        if (mask := exact.inside(exact.scattered(), *columns)).any():
+            yield Finding(mask, True, partial(holes_in_words, self.target.rows, expr, mask))
+
     def ranges(self, reals: Sequence[Expr]) -> Iterator[Finding]:
-        """Each tail of each variable, and its widest hole."""
+        """Each tail of each variable, and its holes."""
         for expr in reals:
             lent, wanted = self.donor.rows[expr], self.target.rows[expr]
             if np.isnan(wanted).any() and not np.isnan(lent).any():
@@ -195,7 +207,9 @@ class _Search:
                 or (sign * some > sign * few[-3 if sign > 0 else 2 % len(few)]).sum() > 25
                 or len(few) < 4
             ]
-            options += filter(None, [fullest_hole(expr, few, some)])
+            if ends := (holes := Holes(few, some)).fullest():
+                options.append([Side(expr, 1, ends[0], 1.0), Side(expr, -1, ends[1], 1.0)])
+            yield from self.scattered(expr, holes)
             yield from filter(
                 None,
                 (
@@ -285,6 +299,14 @@ class _Search:
             found[1],
             lambda: region_in_words(self.target.rows, self.donor.rows, wanted > found[0], self.given),
         )
+
+
+def _draws(sample: Sample, values: Array) -> Array:
+    some = sample.glance(4 * SEARCHED_ROWS)
+    drawn = (
+        values[some] if sample.cluster is None else np.unique([values[some], sample.cluster[some]], axis=1)[0]
+    )
+    return np.asarray(drawn[~np.isnan(drawn)])
 
 
 def _is_among(encoder: Encoder, target: Rows, mask: Array, donor: Rows) -> bool:

@@ -70,7 +70,10 @@ def some_world_fits(
             return None
         if found is not False:
             return found
-    return not only_means_matter(exprs)
+    stated = [s for s in statements if isinstance(s, Stated)]
+    if space.rough and len(stated) < len(statements):
+        return some_world_fits(setting, stated)
+    return space.rough or not only_means_matter(exprs)
 
 
 def is_impossible(setting: Setting, statements: Sequence[Statement]) -> bool:

@@ -151,8 +151,10 @@ def one_value(
     try:
         try:
             found, regular = _range_if_narrow(setting, simpler.quantity, bool(on_facts), quickly)
-        except OverBudget:
-            found = None
+        except (OverBudget, NoWorld) as error:
+            if isinstance(error, NoWorld) and not on_facts:
+                raise
+            found = None  # a formula needs no stand-ins
         if found is None or not found.is_point or not any(end.witness for end in found.ends):
             value = along_route(on_facts[0], setting) if on_facts else None
             return None if value is None else Identified(reasoning(on_facts[0], setting), value)

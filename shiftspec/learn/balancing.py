@@ -14,6 +14,7 @@ from shiftspec.law.cells import comparable
 from shiftspec.law.rows import Array, chunks, share, shared_groups, weighted_quantiles
 from shiftspec.law.sample import Sample
 from shiftspec.learn.encoding import Encoder
+from shiftspec.learn.patches import on_patches
 
 Cells = tuple[Array, Array, int]  # of the donor's rows and of the upstream's, and how many there are
 
@@ -148,7 +149,7 @@ def balanced(ratio: Array, donor: Sample, upstream: Sample, given: Sequence[Expr
     """
     if donor.exact or upstream.exact:
         return ratio, ratio - 1
-    ratio = _on_many_columns(ratio, donor, upstream, given)
+    ratio = on_patches(_on_many_columns(ratio, donor, upstream, given), donor, upstream, given)
     margins = [
         cells for cells in _margins(ratio, donor, upstream, given) if cells and _can_fill(cells, upstream)
     ]

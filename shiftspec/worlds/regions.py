@@ -57,6 +57,12 @@ class Region:
         return sorted([*ends, *(low + (high - low) * place for place in places)])
 
 
+def copies_of(points: Sequence[Number], count: int) -> list[Number]:
+    """Each copy is drawn in by a hair, so that it is distinct and stays in the region."""
+    inside = points[0] + (points[-1] - points[0]) * Fraction(5, 11)
+    return [point + (inside - point) * copy * JUST_INSIDE / 100 for copy in range(count) for point in points]
+
+
 def corners(exprs: Iterable[Expr], names: Collection[str] = KINKS) -> list[Expr]:
     """Tests that change wherever one of these operations changes its course."""
     return [

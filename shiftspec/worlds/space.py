@@ -34,8 +34,8 @@ from shiftspec.language.spec import Fact, KnownLaw
 from shiftspec.law.rows import Array, Rows
 from shiftspec.worlds.budget import OverBudget
 from shiftspec.worlds.laws import extent, landmarks_of
-from shiftspec.worlds.probing import shows_all
-from shiftspec.worlds.regions import Region, regions_of, turning_points
+from shiftspec.worlds.probing import gives_away_inputs, shows_all
+from shiftspec.worlds.regions import Region, copies_of, regions_of, turning_points
 from shiftspec.worlds.simplex import rational
 from shiftspec.worlds.statements import Link, Stated, Statement, mentions
 
@@ -179,9 +179,18 @@ class _Builder:
             ),
         ]
 
+    def spare_points(self, variable: Variable) -> int:
+        """A condition can explain any dependence only if it has a point for each value of one side."""
+        sides = [
+            min(math.prod(len(e.type.levels) or 2 for e in side) for side in (link.of, link.across))
+            for link in self.statements
+            if isinstance(link, Link) and link.across and variable in link.given and self.shape.variant
+        ]
+        return max(2 + self.shape.variant, min(max(sides, default=0), WIDEST_CHANNEL))
+
     def breadth(self, variable: Variable) -> int:
         if variable.type.finite:
-            spare = (2 + self.shape.variant) * (variable.type.open and variable not in self.classes)
+            spare = self.spare_points(variable) if variable.type.open and variable not in self.classes else 0
             return max(1, len(variable.type.levels) + spare)
         return len(self.regions[variable]) if variable in self.regions else max(1, len(variable.type.levels))
 
@@ -211,9 +220,10 @@ class _Builder:
                         ],
                     )
                 rich = variable in self.numeric or variable in self.entangled
+                spare = self.spare_points(variable)
                 self.depth[variable] = (
-                    3 if rich else 2 if variable in linked else 1
-                ) + self.shape.variant * (rich or variable in linked)
+                    max(3 + self.shape.variant, spare) if rich else spare if variable in linked else 1
+                )
                 if self.shape.is_fine and variable in self.numeric and not variable.type.vector:
                     self.depth[variable] = FINE_DEPTH
         # A stand-in with too few points would fake a failure of rank.
@@ -269,8 +279,12 @@ class _Builder:
             return _vectors(self.breadth(variable), depth, variant)
         with_ends = depth > 1 and (variable in self.numeric or variable in self.entangled)
         reach = self.reach if with_ends else Fraction(depth + 1)
-        points = [region.points(depth, variant, with_ends, reach) for region in self.regions[variable]]
-        return np.array([point for row in points for point in row], object)
+        # Each output that it carries goes with every value, or the output would have to rise with it.
+        own = min(
+            (stride for by, stride in self.carried.values() if by == variable and with_ends), default=depth
+        )
+        points = [region.points(own, variant, with_ends, reach) for region in self.regions[variable]]
+        return np.array([point for row in points for point in copies_of(row, depth // own)], object)
 
     @cached_property
     def reach(self) -> Number:
@@ -344,9 +358,11 @@ class _Builder:
         regions = {v: (self.regions[v], index[v] // self.depth[v]) for v in self.regions}
         entangled = self.entangled - self.shape.idle
         coarse = bool({*entangled, *(v for v in self.numeric if v.type.vector)} - self.shape.idle)
-        space = Space(points, regions, functions, faithful, bool(unfitted), total, coarse)
+        links = (s for s in self.statements if isinstance(s, Link))
+        rough = bool(unfitted) or any(gives_away_inputs(link, self.exprs) for link in links)
+        space = Space(points, regions, functions, faithful, rough, total, coarse)
         tests = [test for test in tests_in(self.exprs) if not entangled.isdisjoint(base_variables([test]))]
-        if tests and not unfitted and (entangled & self.numeric or not shows_all(space.rows, tests)):
+        if tests and not rough and (entangled & self.numeric or not shows_all(space.rows, tests)):
             return evolve(space, rough=True)
         return space
 

@@ -1,5 +1,6 @@
 """Everything that a world must obey, in a few uniform kinds."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import TypeAlias
@@ -118,6 +119,9 @@ def statements_of(setting: Setting) -> list[Statement]:
             *domain.laws,
         ]
         found += [Stated(domain.role, line) for line in lines]
+    # Laws bind only the masses of regions, which would let the two domains differ inside each.
+    laws = Counter((law.variable, law.family, law.parameters) for d in setting.domains for law in d.laws)
+    found += [Link((variable,), ()) for (variable, _, _), count in laws.items() if count > 1]
     for assumption in setting.assumptions:
         found += meaning(assumption, setting.roles_of(assumption))
     return found
