@@ -65,9 +65,8 @@ def _large_errors(
 ) -> Iterator[tuple[Array, ...]]:
     """Where a model is accurate, a change in its errors hardly shows in the outcome's own quantiles."""
     numbers = ([e for e in own if e.type.kind == "real" and not e.type.vector][:1] for own in (exprs, hints))
-    for actual, predicted in product(*numbers):
-        pairs = zip(comparable(actual, samples), comparable(predicted, samples), strict=True)
-        yield from _above([mine - theirs for mine, theirs in pairs], samples[0], TAILS)
+    for actual, predicted in () if any(sample.is_counted for sample in samples) else product(*numbers):
+        yield from _above([s.rows[actual] - s.rows[predicted] for s in samples], samples[0], TAILS)
 
 
 def events_of(
@@ -120,7 +119,7 @@ class Contrast:
 
     @cached_property
     def weights(self) -> Pair:
-        """Each sample is weighted towards where the two overlap."""
+        """Each sample is weighted towards where the two overlap, the first by way of its balanced ratio."""
         first, second = self.samples
         if self.is_finite:
             masses = [

@@ -32,9 +32,7 @@ from shiftspec.worlds.statements import (
 )
 
 QUICK_LOOK = 2e4
-
-
-FARTHER = 50
+FARTHER = 50  # times the first stand-ins' reach, before a conflict is believed
 
 
 def _is_finite(statements: Sequence[Statement]) -> bool:
